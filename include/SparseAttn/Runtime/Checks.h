@@ -1,0 +1,66 @@
+//===- Checks.h - What shapes, types and options must satisfy ---*- C++ -*-===//
+//
+// The dialect's verifiers and the runtime run the same checks. The verifiers
+// pass tensors with no data, and `kDynamic` for the sizes they do not know.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSEATTN_RUNTIME_CHECKS_H
+#define SPARSEATTN_RUNTIME_CHECKS_H
+
+#include "SparseAttn/Runtime/Runtime.h"
+
+#include <span>
+#include <string>
+
+namespace sparse_attn {
+
+inline constexpr int64_t kDynamic = INT64_MIN;
+
+inline constexpr DLDataType kF16 = {kDLFloat, 16, 1};
+inline constexpr DLDataType kBF16 = {kDLBfloat, 16, 1};
+inline constexpr DLDataType kF32 = {kDLFloat, 32, 1};
+inline constexpr DLDataType kI8 = {kDLInt, 8, 1};
+inline constexpr DLDataType kU8 = {kDLUInt, 8, 1};
+inline constexpr DLDataType kI32 = {kDLInt, 32, 1};
+inline constexpr DLDataType kU32 = {kDLUInt, 32, 1};
+inline constexpr DLDataType kI64 = {kDLInt, 64, 1};
+/// DLPack names this code only from version 0.8.
+inline constexpr DLDataType kBool = {6, 8, 1};
+
+constexpr bool sameType(DLDataType a, DLDataType b) {
+  return a.code == b.code && a.bits == b.bits && a.lanes == b.lanes;
+}
+
+/// Spellings for messages: "bf16", "[4, ?, 128]", "cuda:0".
+std::string describe(DLDataType type);
+std::string describe(std::span<const int64_t> shape);
+std::string describe(DLDevice device);
+
+/// Keeps the first failure of a series of checks, so that the series needs no
+/// early returns.
+class Verdict {
+public:
+  /// Records a failure with a printf-style message, and returns the status.
+  [[gnu::format(printf, 3, 4)]] SparseAttnStatus fail(SparseAttnStatus kind,
+                                                      const char *format, ...);
+
+  bool failed() const { return status != SparseAttnSuccess; }
+  SparseAttnStatus getStatus() const { return status; }
+  const std::string &getMessage() const { return message; }
+
+private:
+  SparseAttnStatus status = SparseAttnSuccess;
+  std::string message;
+};
+
+void check(Verdict &verdict, const SparseAttnStemSchedule &schedule);
+void check(Verdict &verdict, const SparseAttnPolicy &policy);
+void check(Verdict &verdict, const SparseAttnStemScoresArgs &args);
+void check(Verdict &verdict, const SparseAttnSelectArgs &args);
+void check(Verdict &verdict, const SparseAttnStemTpdArgs &args);
+void check(Verdict &verdict, const SparseAttnPagedPrefillArgs &args);
+
+} // namespace sparse_attn
+
+#endif // SPARSEATTN_RUNTIME_CHECKS_H

@@ -1,0 +1,43 @@
+//===- Entry.h - What the entry of a compiled program calls -------*- C -*-===//
+//
+// These serve generated code. Applications need only Runtime.h.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSEATTN_RUNTIME_ENTRY_H
+#define SPARSEATTN_RUNTIME_ENTRY_H
+
+#include "SparseAttn/Runtime/Runtime.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/// Binds a program's tensors and makes each of its calls once.
+typedef SparseAttnStatus (*SparseAttnProgram)(const SparseAttnContext *context,
+                                              const DLTensor *arguments,
+                                              DLTensor *results,
+                                              bool describeResults);
+
+/// Runs `program` as a query, and then in earnest unless a query was all that
+/// the caller wanted. So a program is refused before its first launch.
+SPARSE_ATTN_API SparseAttnStatus sparseAttnRunProgram(
+    SparseAttnProgram program, const SparseAttnContext *context,
+    const DLTensor *arguments, DLTensor *results);
+
+/// Checks `given` against `declared`, which is contiguous if it has no strides,
+/// and fills in an MLIR memref descriptor. With `describe`, it first gives
+/// `given` the declared type and shape.
+SPARSE_ATTN_API SparseAttnStatus sparseAttnBindTensor(
+    const SparseAttnContext *context, const char *name,
+    const DLTensor *declared, DLTensor *given, bool describe, void *descriptor);
+
+/// Fails with `message` unless `holds`.
+SPARSE_ATTN_API SparseAttnStatus sparseAttnAssert(bool holds,
+                                                  const char *message);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif // SPARSEATTN_RUNTIME_ENTRY_H

@@ -1,0 +1,191 @@
+//===- Rules.h - Which blocks a policy keeps --------------------*- C++ -*-===//
+//
+// The arithmetic of retention, shared by the compiler and both back ends.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSEATTN_RUNTIME_RULES_H
+#define SPARSEATTN_RUNTIME_RULES_H
+
+#include "SparseAttn/Runtime/Runtime.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define SPARSE_ATTN_SHARED __host__ __device__ __forceinline__
+#else
+#define SPARSE_ATTN_SHARED inline
+#endif
+
+namespace sparse_attn {
+
+/// The default block size, and the one that attention supports.
+inline constexpr int kBlockSize = 128;
+/// The most key blocks in one request.
+inline constexpr int kMaxKeyBlocks = 65536;
+/// Blocks in one word of a bit mask.
+inline constexpr int kWordBits = 32;
+/// Words ahead of the bits in each row of a bit mask. The one there is holds 0,
+/// or -1 if the row is poisoned.
+inline constexpr int kMaskHeaderWords = 1;
+/// Stem scoring pools the tokens whose offsets are equal modulo this.
+inline constexpr int kStemStride = 16;
+inline constexpr int kMaxStemBlockSize = 1024;
+
+inline constexpr float kDefaultLambdaMag = 0.3f;
+inline constexpr int kDefaultInitialBlocks = 4;
+inline constexpr int kDefaultWindowSize = 4;
+inline constexpr SparseAttnStemSchedule kDefaultSchedule = {1.0f, 0.2f, 30,
+                                                            0.1f, 30};
+
+/// Division by a positive number, for numerators of either sign.
+template <typename T>
+SPARSE_ATTN_SHARED constexpr T ceilDiv(T value, int divisor) {
+  return value / divisor + (value % divisor > 0);
+}
+template <typename T>
+SPARSE_ATTN_SHARED constexpr T floorDiv(T value, int divisor) {
+  return value / divisor - (value % divisor < 0);
+}
+
+/// The most blocks that `requests` sequences with `tokens` in all can fill.
+constexpr int64_t packedBlocks(int64_t tokens, int64_t requests,
+                               int blockSize) {
+  return (tokens + requests * (blockSize - 1)) / blockSize;
+}
+
+/// Where one block of queries stands among its request's key blocks.
+struct RowGeometry {
+  int keyBlocks;
+  /// The row's index, counted from the start of the prompt.
+  int position;
+  /// The blocks that hold the row's first and last query; negative for queries
+  /// that come before the first key.
+  int firstDiagonal, lastDiagonal;
+
+  SPARSE_ATTN_SHARED static RowGeometry get(int queries, int keys, int row,
+                                            int blockSize) {
+    int keyBlocks = ceilDiv(keys, blockSize);
+    int position = row + ceilDiv(keys - queries, blockSize);
+    return {keyBlocks, position, row + floorDiv(keys - queries, blockSize),
+            std::min(position, keyBlocks - 1)};
+  }
+
+  /// Blocks that are not wholly in the future.
+  SPARSE_ATTN_SHARED int visibleBlocks() const {
+    return std::max(lastDiagonal + 1, 0);
+  }
+};
+
+/// The bits of word `word` that stand for blocks below `end`.
+SPARSE_ATTN_SHARED uint32_t bitsBelow(int end, int word) {
+  int count = std::max(end, 0) - word * kWordBits;
+  return count <= 0 ? 0 : count >= kWordBits ? ~0u : (1u << count) - 1;
+}
+
+/// One word of the blocks that `policy` keeps whatever the scores are.
+SPARSE_ATTN_SHARED uint32_t keptByPosition(const SparseAttnPolicy &policy,
+                                           const RowGeometry &row, int word) {
+  int offered = row.visibleBlocks();
+  bool keepsAll = policy.all_up_to > 0 && offered <= policy.all_up_to;
+  int firstEnd = keepsAll ? row.keyBlocks : policy.first;
+  int recentBegin = offered - policy.window;
+  if (policy.diagonal)
+    recentBegin = std::min(recentBegin, row.firstDiagonal);
+  return bitsBelow(std::min(firstEnd, row.keyBlocks), word) |
+         (bitsBelow(offered, word) & ~bitsBelow(recentBegin, word));
+}
+
+/// Whether `policy` keeps every visible block of any request that has at most
+/// `keyBlocks`. No budget does, since a top-k drops non-finite scores.
+inline bool keepsAllVisible(const SparseAttnPolicy &policy, int64_t keyBlocks) {
+  return std::max({policy.first, policy.window, policy.all_up_to}) >= keyBlocks;
+}
+
+inline bool needsScores(const SparseAttnPolicy &policy) {
+  return policy.num_top_k > 0;
+}
+
+inline bool needsPromptTokens(const SparseAttnPolicy &policy) {
+  return std::any_of(policy.top_k, policy.top_k + policy.num_top_k,
+                     [](const SparseAttnTopK &rule) { return rule.scheduled; });
+}
+
+/// The budget of the row at `position` in a prompt of `promptBlocks`.
+SPARSE_ATTN_SHARED int stemBudget(const SparseAttnStemSchedule &schedule,
+                                  int promptBlocks, int position) {
+  // Far beyond any count of blocks, yet safe to convert to an integer.
+  constexpr float kHuge = 0x1p40f;
+  auto toInteger = [](float value) {
+    return static_cast<int64_t>(fminf(fmaxf(value, -kHuge), +kHuge));
+  };
+  int64_t k = promptBlocks;
+  auto blocks = static_cast<float>(promptBlocks);
+  if (promptBlocks >= 160)
+    k = toInteger(blocks * schedule.k_block_num_rate_large) +
+        schedule.k_block_num_bias_large;
+  else if (promptBlocks >= 56)
+    k = toInteger(blocks * schedule.k_block_num_rate_medium) +
+        schedule.k_block_num_bias_medium;
+
+  if (position >= k && promptBlocks - k > 1) {
+    float t = static_cast<float>(position - k) /
+              static_cast<float>(promptBlocks - k - 1);
+    auto start = static_cast<float>(k);
+    float decayed = fmaf(t, fmaf(start, schedule.alpha, -start), start);
+    k = std::min(std::max<int64_t>(toInteger(floorf(decayed)), 1), k);
+  }
+  return static_cast<int>(std::clamp<int64_t>(k, 0, INT32_MAX));
+}
+
+/// All of a policy's top-k rules for one row. Their sets are nested, so one
+/// search for the score of rank `total` serves them all.
+struct Budget {
+  int total = 0;
+  /// The largest budget among the rules that keep all ties.
+  int keepingTies = 0;
+
+  SPARSE_ATTN_SHARED static Budget get(const SparseAttnPolicy &policy,
+                                       int promptBlocks, int position) {
+    Budget budget;
+    for (int i = 0; i < policy.num_top_k; ++i) {
+      const SparseAttnTopK &rule = policy.top_k[i];
+      int count = rule.scheduled
+                      ? stemBudget(rule.schedule, promptBlocks, position)
+                      : rule.budget;
+      budget.total = std::max(budget.total, count);
+      if (!rule.lowest_index)
+        budget.keepingTies = std::max(budget.keepingTies, count);
+    }
+    return budget;
+  }
+
+  /// How many scores equal to the cutoff stay, if `above` scores beat it.
+  SPARSE_ATTN_SHARED int tiesKept(int above) const {
+    return keepingTies > above ? INT32_MAX : total - above;
+  }
+};
+
+/// Maps two packed bf16 values to unsigned keys in their order of rank, with -0
+/// below +0.
+SPARSE_ATTN_SHARED uint32_t rankKeys(uint32_t pair) {
+  uint32_t negative = (pair >> 15) & 0x00010001u;
+  return pair ^ (negative * 0x7fffu | 0x80008000u);
+}
+
+/// The policy that `stem_tpd` stands for.
+inline SparseAttnPolicy stemTpdPolicy(const SparseAttnStemTpdArgs &args) {
+  SparseAttnPolicy policy = {};
+  policy.first = args.initial_blocks;
+  policy.window = std::max(args.window_size, 1);
+  policy.num_top_k = 1;
+  policy.top_k[0].scheduled = true;
+  policy.top_k[0].schedule = args.schedule;
+  return policy;
+}
+
+} // namespace sparse_attn
+
+#endif // SPARSEATTN_RUNTIME_RULES_H

@@ -1,0 +1,216 @@
+//===- Runtime.h - The C ABI of the SparseAttn runtime ------------*- C -*-===//
+//
+// Every op takes a context and a size-tagged struct of arguments, and returns a
+// status. Start each struct from its `...Defaults` function. docs/ops.md says
+// what the ops compute; docs/runtime.md shows how to call them.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSEATTN_RUNTIME_RUNTIME_H
+#define SPARSEATTN_RUNTIME_RUNTIME_H
+
+#include <dlpack/dlpack.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define SPARSE_ATTN_API __attribute__((visibility("default")))
+
+/// The value of a bound that was not declared.
+#define SPARSE_ATTN_NO_BOUND INT64_MAX
+/// The most top-k rules that one policy holds.
+#define SPARSE_ATTN_MAX_TOP_K 4
+
+typedef enum SparseAttnStatus {
+  SparseAttnSuccess = 0,
+  /// A tensor has an element type that the op does not take.
+  SparseAttnInvalidType,
+  /// A shape, stride, device or option is wrong.
+  SparseAttnInvalidArgument,
+  /// A length, offset or page id is wrong. On CUDA, only with `validate`.
+  SparseAttnBadData,
+  SparseAttnWorkspaceTooSmall,
+  /// The device is absent or unsupported, or reported an error.
+  SparseAttnDeviceError,
+} SparseAttnStatus;
+
+/// Says why this thread's last failing call failed.
+SPARSE_ATTN_API const char *sparseAttnLastError(void);
+
+/// Succeeds if this build of the runtime can run on `device`.
+SPARSE_ATTN_API SparseAttnStatus sparseAttnCheckDevice(DLDevice device);
+
+typedef struct SparseAttnContext {
+  size_t size;
+  /// Holds every tensor and the workspace. It need not be the current device.
+  DLDevice device;
+  /// A `cudaStream_t`.
+  void *stream;
+  /// Scratch memory, 16-byte aligned, with any contents. Calls that can run at
+  /// the same time need one each.
+  void *workspace;
+  size_t workspace_bytes;
+  /// Bytes at the start of the workspace that the call leaves alone.
+  size_t workspace_offset;
+  /// If set, the call is a query. It checks its arguments, raises this value
+  /// to the `workspace_bytes` that it needs, and touches no tensor data.
+  size_t *workspace_needed;
+  /// CPU only. 0 uses every core that the process may run on.
+  int32_t num_threads;
+  /// Waits for the device and reports bad data. The CPU always does.
+  bool validate;
+} SparseAttnContext;
+
+SPARSE_ATTN_API SparseAttnContext sparseAttnContextDefaults(DLDevice device);
+
+//===----------------------------------------------------------------------===//
+// Policies
+//===----------------------------------------------------------------------===//
+
+typedef struct SparseAttnStemSchedule {
+  float alpha;
+  float k_block_num_rate_medium;
+  int32_t k_block_num_bias_medium;
+  float k_block_num_rate_large;
+  int32_t k_block_num_bias_large;
+} SparseAttnStemSchedule;
+
+SPARSE_ATTN_API SparseAttnStemSchedule sparseAttnStemScheduleDefaults(void);
+
+typedef struct SparseAttnTopK {
+  /// Ignored if `scheduled`.
+  int32_t budget;
+  SparseAttnStemSchedule schedule;
+  bool scheduled;
+  /// Ties go to the lowest index. Otherwise all of them are kept.
+  bool lowest_index;
+} SparseAttnTopK;
+
+/// A union of rules. A rule that is zero keeps nothing.
+typedef struct SparseAttnPolicy {
+  int32_t first;
+  int32_t window;
+  int32_t all_up_to;
+  bool diagonal;
+  int32_t num_top_k;
+  SparseAttnTopK top_k[SPARSE_ATTN_MAX_TOP_K];
+} SparseAttnPolicy;
+
+//===----------------------------------------------------------------------===//
+// Ops. An optional tensor is left out by a null pointer.
+//===----------------------------------------------------------------------===//
+
+/// Requests, and the paged cache that they read.
+typedef struct SparseAttnBatch {
+  const DLTensor *q;
+  const DLTensor *k_cache;
+  const DLTensor *v_cache;
+  const DLTensor *block_tables;
+  const DLTensor *seq_lens;
+  const DLTensor *cu_seqlens_q;
+  int64_t max_seqlen_q;
+  int64_t max_seqlen_k;
+  /// A bound on the sum of `seq_lens`.
+  int64_t max_total_keys;
+  int32_t block_size;
+} SparseAttnBatch;
+
+typedef struct SparseAttnStemScoresArgs {
+  size_t size;
+  SparseAttnBatch batch;
+  /// Result: [B, H, rows, columns], or packed as [H, rows, columns].
+  const DLTensor *scores;
+  float lambda_mag;
+} SparseAttnStemScoresArgs;
+
+SPARSE_ATTN_API SparseAttnStemScoresArgs sparseAttnStemScoresDefaults(void);
+SPARSE_ATTN_API SparseAttnStatus sparseAttnStemScores(
+    const SparseAttnContext *context, const SparseAttnStemScoresArgs *args);
+
+typedef struct SparseAttnSelectArgs {
+  size_t size;
+  /// Optional unless the policy has a top-k.
+  const DLTensor *scores;
+  const DLTensor *seq_lens;
+  /// Exactly one of these two gives the number of queries.
+  const DLTensor *cu_seqlens_q;
+  const DLTensor *q_seq_lens;
+  /// Optional unless the policy has a Stem schedule.
+  const DLTensor *num_prompt_tokens;
+  /// Result: bytes or bits, padded or packed like `scores`.
+  const DLTensor *mask;
+  int64_t max_seqlen_q;
+  int64_t max_seqlen_k;
+  int32_t block_size;
+  /// The scores come from sparseAttnStemScores, so the rows that it poisoned
+  /// are poisoned in the result too.
+  bool propagate_poison;
+  SparseAttnPolicy policy;
+} SparseAttnSelectArgs;
+
+SPARSE_ATTN_API SparseAttnSelectArgs sparseAttnSelectDefaults(void);
+SPARSE_ATTN_API SparseAttnStatus sparseAttnSelect(
+    const SparseAttnContext *context, const SparseAttnSelectArgs *args);
+
+typedef struct SparseAttnStemTpdArgs {
+  size_t size;
+  const DLTensor *block_logits;
+  const DLTensor *q_seq_lens;
+  const DLTensor *kv_seq_lens;
+  const DLTensor *num_prompt_tokens;
+  /// Result.
+  const DLTensor *mask;
+  int32_t block_size;
+  int32_t initial_blocks;
+  int32_t window_size;
+  SparseAttnStemSchedule schedule;
+} SparseAttnStemTpdArgs;
+
+SPARSE_ATTN_API SparseAttnStemTpdArgs sparseAttnStemTpdDefaults(void);
+SPARSE_ATTN_API SparseAttnStatus sparseAttnStemTpd(
+    const SparseAttnContext *context, const SparseAttnStemTpdArgs *args);
+
+typedef struct SparseAttnPagedPrefillArgs {
+  size_t size;
+  SparseAttnBatch batch;
+  /// Optional.
+  const DLTensor *alibi_slopes;
+  /// Optional. With neither this nor a policy, the op is dense.
+  const DLTensor *mask;
+  /// Optional unless the policy has a Stem schedule.
+  const DLTensor *num_prompt_tokens;
+  /// Results; `lse` is optional.
+  const DLTensor *out;
+  const DLTensor *lse;
+  /// Without `has_scale`, the scale is D^-0.5.
+  float scale;
+  /// For the Stem scores that a policy with a top-k ranks.
+  float lambda_mag;
+  bool has_scale;
+  bool has_policy;
+  SparseAttnPolicy policy;
+} SparseAttnPagedPrefillArgs;
+
+SPARSE_ATTN_API SparseAttnPagedPrefillArgs sparseAttnPagedPrefillDefaults(void);
+SPARSE_ATTN_API SparseAttnStatus sparseAttnPagedPrefill(
+    const SparseAttnContext *context, const SparseAttnPagedPrefillArgs *args);
+
+//===----------------------------------------------------------------------===//
+// Compiled programs
+//===----------------------------------------------------------------------===//
+
+/// The entry of a compiled function. A query also writes the device, type, rank
+/// and shape of each result, so each `shape` needs room for its rank.
+typedef SparseAttnStatus (*SparseAttnEntry)(const SparseAttnContext *context,
+                                            const DLTensor *arguments,
+                                            DLTensor *results);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif // SPARSEATTN_RUNTIME_RUNTIME_H

@@ -1,0 +1,41 @@
+find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(Threads REQUIRED)
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+
+# The part that the dialect shares with the runtime.
+add_library(SparseAttnRules STATIC Checks.cpp Defaults.cpp Verdict.cpp)
+target_include_directories(SparseAttnRules PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(SparseAttnRules SYSTEM PUBLIC ${DLPACK_INCLUDE_DIR})
+
+set(cpu_kernels CPU/Prefill.cpp CPU/Scores.cpp CPU/Select.cpp)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  set_source_files_properties(${cpu_kernels} PROPERTIES
+    COMPILE_OPTIONS -march=x86-64-v3)
+endif()
+
+# For the project's own tools, which also call what the C ABI hides.
+add_library(SparseAttnRuntimeStatic STATIC
+  Call.cpp Entry.cpp Ops.cpp CPU/Team.cpp ${cpu_kernels})
+target_include_directories(SparseAttnRuntimeStatic PRIVATE .)
+target_link_libraries(SparseAttnRuntimeStatic
+  PUBLIC SparseAttnRules PRIVATE Eigen3::Eigen Threads::Threads)
+
+if(SPARSE_ATTN_CUDA)
+  target_sources(SparseAttnRuntimeStatic PRIVATE
+    CUDA/Launch.cpp
+    CUDA/Plan.cu
+    CUDA/Prefill/Prefill.cu
+    CUDA/Scores/Scores.cu
+    CUDA/Select/Select.cu)
+  target_compile_options(SparseAttnRuntimeStatic PRIVATE
+    $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+  target_compile_definitions(SparseAttnRuntimeStatic
+    PUBLIC SPARSE_ATTN_WITH_CUDA)
+  target_link_libraries(SparseAttnRuntimeStatic PUBLIC CUDA::cudart_static)
+endif()
+
+add_library(SparseAttnRuntime SHARED Defaults.cpp)
+target_link_libraries(SparseAttnRuntime PRIVATE
+  $<LINK_LIBRARY:WHOLE_ARCHIVE,SparseAttnRuntimeStatic>)
+target_include_directories(SparseAttnRuntime
+  INTERFACE ${PROJECT_SOURCE_DIR}/include ${DLPACK_INCLUDE_DIR})

@@ -1,0 +1,123 @@
+//===- Launch.cpp - Enqueueing the kernels of one call --------------------===//
+
+#include "CUDA/Launch.h"
+
+#include <cudaTypedefs.h>
+
+using namespace sparse_attn;
+using namespace sparse_attn::gpu;
+
+void gpu::checkDevice(Verdict &verdict, int device) {
+  int major = 0, minor = 0;
+  cudaError_t error =
+      cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
+  if (error == cudaSuccess)
+    error = cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor,
+                                   device);
+  if (error != cudaSuccess)
+    verdict.fail(SparseAttnDeviceError, "cannot use cuda:%d: %s", device,
+                 cudaGetErrorString(error));
+  else if (major != 9 || minor != 0)
+    verdict.fail(SparseAttnDeviceError,
+                 "cuda:%d must have compute capability 9.0, but has %d.%d",
+                 device, major, minor);
+}
+
+Launcher::Launcher(Verdict &verdict, const SparseAttnContext &context)
+    : verdict(verdict), context(context) {
+  int current = 0, device = context.device.device_id;
+  // Also when the device is current: a new thread needs this for a context.
+  if (succeeded(cudaGetDevice(&current)) && succeeded(cudaSetDevice(device)) &&
+      current != device)
+    previousDevice = current;
+  succeeded(cudaDeviceGetAttribute(&multiprocessors,
+                                   cudaDevAttrMultiProcessorCount, device));
+}
+
+Launcher::~Launcher() {
+  if (previousDevice >= 0)
+    succeeded(cudaSetDevice(previousDevice));
+}
+
+bool Launcher::succeeded(cudaError_t error) {
+  if (error != cudaSuccess)
+    verdict.fail(SparseAttnDeviceError, "CUDA reported: %s",
+                 cudaGetErrorString(error));
+  return !verdict.failed();
+}
+
+void Launcher::enqueue(const void *kernel, Grid grid, const void **arguments,
+                       std::atomic<uint64_t> &configuredDevices) {
+  if (verdict.failed() || grid.blocks == 0)
+    return;
+  int device = context.device.device_id;
+  uint64_t deviceBit = device < 64 ? uint64_t(1) << device : 0;
+  if (grid.sharedBytes && !(configuredDevices & deviceBit)) {
+    if (!succeeded(cudaFuncSetAttribute(
+            kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+            grid.sharedBytes)))
+      return;
+    configuredDevices |= deviceBit;
+  }
+
+  cudaLaunchAttribute overlap = {};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t config = {
+      dim3(unsigned(grid.blocks)),
+      dim3(grid.threads),
+      size_t(grid.sharedBytes),
+      static_cast<cudaStream_t>(context.stream),
+      &overlap,
+      1,
+  };
+  succeeded(
+      cudaLaunchKernelExC(&config, kernel, const_cast<void **>(arguments)));
+}
+
+Fault Launcher::finish(const Plan &plan) {
+  Fault fault;
+  if (!context.validate || verdict.failed())
+    return fault;
+  auto *stream = static_cast<cudaStream_t>(context.stream);
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  if (succeeded(cudaStreamIsCapturing(stream, &capture)) &&
+      capture != cudaStreamCaptureStatusNone)
+    verdict.fail(SparseAttnInvalidArgument,
+                 "'validate' waits for the device, so a CUDA graph cannot "
+                 "capture it");
+  else if (succeeded(cudaMemcpyAsync(&fault, &plan.header->fault, sizeof(fault),
+                                     cudaMemcpyDeviceToHost, stream)))
+    succeeded(cudaStreamSynchronize(stream));
+  return fault;
+}
+
+bool gpu::describeToTma(CUtensorMap &map, const Half *data,
+                             std::span<const int> sizes,
+                             std::span<const int64_t> strides, int boxRows) {
+  // Looked up at run time, so that the library loads where there is no driver.
+  static const auto encode = [] {
+    void *function = nullptr;
+    cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
+                                     cudaEnableDefault);
+    return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
+  }();
+  constexpr int kMaxRank = 4;
+  cuuint64_t extents[kMaxRank], byteStrides[kMaxRank];
+  const cuuint32_t box[kMaxRank] = {kPanelColumns, cuuint32_t(boxRows), 1, 1};
+  const cuuint32_t steps[kMaxRank] = {1, 1, 1, 1};
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    // The stride of a dimension of one means nothing, and can be anything.
+    int64_t stride = sizes[i] == 1 ? kPanelColumns : strides[i];
+    if (sizes[i] == 0 || stride <= 0)
+      return false;
+    extents[sizes.size() - 1 - i] = sizes[i];
+    byteStrides[sizes.size() - 1 - i] = stride * sizeof(Half);
+  }
+  return encode && encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, sizes.size(),
+                  const_cast<Half *>(data), extents, byteStrides + 1, box,
+                  steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                  CU_TENSOR_MAP_SWIZZLE_128B,
+                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+}

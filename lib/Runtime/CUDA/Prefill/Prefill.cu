@@ -1,0 +1,87 @@
+//===- Prefill.cu - Block-sparse attention on Hopper ----------------------===//
+//
+// A persistent, warp-specialised kernel. Each block takes one head of 128
+// queries at a time, and streams the selected blocks of K and V past it.
+//
+//===----------------------------------------------------------------------===//
+
+#include "CUDA/Prefill/Loaders.cuh"
+#include "CUDA/Prefill/Mainloop.cuh"
+
+#include <numeric>
+
+using namespace sparse_attn;
+using namespace sparse_attn::gpu;
+using namespace sparse_attn::gpu::prefill;
+
+template <typename Element, int HeadSize, bool Biased>
+static __global__ __launch_bounds__(kThreads, 1) void prefillKernel(
+    const __grid_constant__ Params params) {
+  extern __shared__ __align__(1024) char shared[];
+  auto &storage = *reinterpret_cast<Storage<HeadSize> *>(shared);
+  if (threadIdx.x == 0)
+    storage.init();
+  shareBarriers();
+  awaitInputs();
+
+  int warp = warpId();
+  if (warp < kComputeWarps) {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kComputeRegisters));
+    Mainloop<Element, HeadSize, Biased>(params.problem, storage, warp).run();
+  } else {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kLoadRegisters));
+    if (warp == kComputeWarps)
+      scheduleAndLoadKeys(params, storage);
+    else if (warp == kComputeWarps + 1)
+      loadValues(params, storage);
+    else if (warp == kComputeWarps + 2)
+      loadQueries(params, storage);
+    else
+      fillPadding<HeadSize>(params.problem);
+  }
+}
+
+template <typename Element, int HeadSize>
+static void launchPrefill(Launcher &launcher, const Params &params) {
+  const PrefillProblem &problem = params.problem;
+  int64_t tasks = int64_t(problem.plan.rowCapacity) * problem.batch.heads();
+  // Padding needs a block even if there is no room for a task.
+  Grid grid = {std::clamp<int64_t>(tasks, 1, launcher.getMultiprocessors()),
+               kThreads, sizeof(Storage<HeadSize>)};
+  if (problem.alibiSlopes || problem.scale <= 0)
+    launcher.launch<prefillKernel<Element, HeadSize, true>>(grid, params);
+  else
+    launcher.launch<prefillKernel<Element, HeadSize, false>>(grid, params);
+}
+
+template <typename Element>
+static void launchPrefill(Launcher &launcher, const Params &params) {
+  if (params.problem.batch.headSize() == 64)
+    launchPrefill<Element, 64>(launcher, params);
+  else
+    launchPrefill<Element, 128>(launcher, params);
+}
+
+/// Returns the rows in a box, or 0 if the caches do not suit TMA.
+static int describeCaches(Params &params) {
+  const Batch &batch = params.problem.batch;
+  // A box lies in one page and one block, and covers whole swizzle patterns.
+  int boxRows = std::gcd(batch.pageSize(), kBlockSize);
+  bool suits = boxRows >= 8 && describeToTma(params.kMap, batch.k, boxRows) &&
+               describeToTma(params.vMap, batch.v, boxRows);
+  return suits ? boxRows : 0;
+}
+
+Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
+               const PrefillProblem &problem) {
+  Launcher launcher(verdict, context);
+  launcher.makePlan(problem.lengths, problem.plan);
+  Params params = {};
+  params.problem = problem;
+  params.boxRows = describeCaches(params);
+  if (problem.batch.isBF16)
+    launchPrefill<__nv_bfloat16>(launcher, params);
+  else
+    launchPrefill<__half>(launcher, params);
+  return launcher.finish(problem.plan);
+}

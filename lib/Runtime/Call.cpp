@@ -1,0 +1,228 @@
+//===- Call.cpp - One call into the runtime -------------------------------===//
+
+#include "Call.h"
+
+#include <cinttypes>
+
+using namespace sparse_attn;
+
+/// What vector loads and TMA need.
+static constexpr int kRowAlignment = 16;
+/// Buffers in the workspace start at multiples of this.
+static constexpr int kBufferAlignment = 256;
+
+static thread_local std::string lastError;
+
+const char *sparseAttnLastError() { return lastError.c_str(); }
+
+SparseAttnStatus sparse_attn::report(const char *name, const Verdict &verdict) {
+  if (verdict.failed())
+    lastError = (*name ? std::string(name) + ": " : "") + verdict.getMessage();
+  return verdict.getStatus();
+}
+
+void sparse_attn::checkDevice(Verdict &verdict, DLDevice device) {
+  if (device.device_type == kDLCPU)
+    cpu::checkDevice(verdict);
+  else if (device.device_type != kDLCUDA)
+    verdict.fail(SparseAttnInvalidArgument,
+                 "the device must be cpu or cuda, but is %s",
+                 describe(device).c_str());
+  else
+#ifdef SPARSE_ATTN_WITH_CUDA
+    gpu::checkDevice(verdict, device.device_id);
+#else
+    verdict.fail(SparseAttnDeviceError,
+                 "cannot use %s: SparseAttn was built without CUDA",
+                 describe(device).c_str());
+#endif
+}
+
+SparseAttnStatus sparseAttnCheckDevice(DLDevice device) {
+  Verdict verdict;
+  checkDevice(verdict, device);
+  return report("", verdict);
+}
+
+int64_t sparse_attn::strideOf(const DLTensor &tensor, int dimension) {
+  if (tensor.strides)
+    return tensor.strides[dimension];
+  uint64_t stride = 1;
+  for (int i = dimension + 1; i < tensor.ndim; ++i)
+    stride *= tensor.shape[i];
+  return int64_t(stride);
+}
+
+void Call::refuse(const char *name, const std::string &expected,
+                  const std::string &found) {
+  verdict.fail(SparseAttnInvalidArgument, "'%s' must %s, but %s", name,
+               expected.c_str(), found.c_str());
+}
+
+char *Call::locate(const char *name, const DLTensor &tensor) {
+  bool onGpu = context.device.device_type == kDLCUDA;
+  if (tensor.device.device_type != context.device.device_type ||
+      (onGpu && tensor.device.device_id != context.device.device_id))
+    refuse(name, "be on " + describe(context.device),
+           "is on " + describe(tensor.device));
+
+  std::span<const int64_t> shape(tensor.shape, tensor.ndim);
+  if (std::ranges::any_of(shape,
+                          [](int64_t n) { return n < 0 || n > INT32_MAX; }))
+    refuse(name, "have sizes from 0 to 2^31 - 1", "has shape " + describe(shape));
+  if (!tensor.data && !context.workspace_needed && !std::ranges::count(shape, 0))
+    refuse(name, "have data", "its pointer is null");
+  return static_cast<char *>(tensor.data) + tensor.byte_offset;
+}
+
+char *Call::address(const char *name, const DLTensor &tensor, Access access,
+                    bool alignedRows) {
+  char *data = locate(name, tensor);
+  std::span<const int64_t> shape(tensor.shape, tensor.ndim);
+  if (verdict.failed() || std::ranges::count(shape, 0))
+    return data;
+
+  bool onGpu = context.device.device_type == kDLCUDA;
+  int elementBytes = tensor.dtype.bits / 8;
+  int alignment = alignedRows && onGpu ? kRowAlignment : elementBytes;
+  if (auto excess = reinterpret_cast<uintptr_t>(data) % alignment)
+    refuse(name, "start at a multiple of " + std::to_string(alignment) + " bytes",
+           "starts " + std::to_string(excess) + " past one");
+  for (int i = 0; i < tensor.ndim; ++i) {
+    int64_t stride = strideOf(tensor, i);
+    auto found = [&] {
+      return "has a stride of " + std::to_string(stride) + " in dimension " +
+             std::to_string(i);
+    };
+    if (shape[i] == 1)
+      continue;
+    if (i == tensor.ndim - 1 && stride != 1)
+      refuse(name, "have a last stride of 1", found());
+    else if (i < tensor.ndim - 1 && stride % (alignment / elementBytes) != 0)
+      refuse(name, "have rows at multiples of 16 bytes", found());
+    else if (access == Access::Write && stride == 0)
+      refuse(name, "not overlap itself", found());
+  }
+  return data;
+}
+
+IndexView Call::indices(const char *name, const DLTensor *tensor) {
+  if (!tensor)
+    return {};
+  using Type = IndexView::Type;
+  return {address(name, *tensor, Access::Read), strideOf(*tensor, 0),
+          sameType(tensor->dtype, kI64)   ? Type::I64
+          : sameType(tensor->dtype, kU32) ? Type::U32
+                                          : Type::I32};
+}
+
+RowTable Call::table(const char *name, const DLTensor *tensor, Access access) {
+  RowTable table;
+  if (!tensor)
+    return table;
+  table.data = address(name, *tensor, access);
+  table.packed = tensor->ndim == 3;
+  table.bits = sameType(tensor->dtype, kI32);
+  int head = tensor->ndim - 3, bytes = tensor->dtype.bits / 8;
+  table.requestStride = table.packed ? 0 : strideOf(*tensor, 0) * bytes;
+  table.headStride = strideOf(*tensor, head) * bytes;
+  table.rowStride = strideOf(*tensor, head + 1) * bytes;
+  table.heads = int(tensor->shape[head]);
+  table.rows = int(tensor->shape[head + 1]);
+  table.columns = int(tensor->shape[head + 2]);
+  if (access == Access::Write)
+    limitCount("rows of blocks, over all heads",
+               double(table.packed ? 1 : tensor->shape[0]) * table.heads *
+                   table.rows);
+  return table;
+}
+
+void Call::limitCount(const char *what, double count) {
+  if (count > 0x1p30)
+    verdict.fail(SparseAttnInvalidArgument,
+                 "one call can have 2^30 %s, but this has room for %.0f", what,
+                 count);
+}
+
+void *Call::allocateBytes(std::span<const int64_t> shape, size_t elementBytes) {
+  auto bytes = double(elementBytes);
+  for (int64_t size : shape)
+    bytes *= double(size);
+  if (double(used) + bytes > 0x1p48)
+    verdict.fail(SparseAttnInvalidArgument,
+                 "the workspace would pass 2^48 bytes, for a buffer of shape %s",
+                 describe(shape).c_str());
+  if (verdict.failed())
+    return nullptr;
+  size_t offset = ceilDiv(used, kBufferAlignment) * kBufferAlignment;
+  used = offset + size_t(bytes);
+  return context.workspace ? static_cast<char *>(context.workspace) + offset
+                           : nullptr;
+}
+
+Plan Call::allocatePlan(int requests, int64_t rows, int64_t keyBlocks) {
+  return {allocate<PlanHeader>(1).data,
+          allocate<Request>(requests).data,
+          allocate<int>(rows).data,
+          allocate<int>(keyBlocks).data,
+          int(rows),
+          int(keyBlocks)};
+}
+
+bool Call::isReadyToRun() {
+  if (verdict.failed())
+    return false;
+  if (size_t *needed = context.workspace_needed) {
+    *needed = std::max(*needed, used);
+    return false;
+  }
+  size_t available = context.workspace ? context.workspace_bytes : 0;
+  if (used > available)
+    verdict.fail(SparseAttnWorkspaceTooSmall,
+                 "the workspace must have %zu bytes, but has %zu", used,
+                 available);
+  else if (reinterpret_cast<uintptr_t>(context.workspace) % kRowAlignment)
+    verdict.fail(SparseAttnInvalidArgument,
+                 "the workspace must start at a multiple of %d bytes, but "
+                 "starts at %p",
+                 kRowAlignment, context.workspace);
+  checkDevice(verdict, context.device);
+  return !verdict.failed();
+}
+
+void Call::refuse(const Fault &fault, const Lengths &lengths, int pages) {
+  auto outside = [&](const char *what, int64_t least, const Limit &limit) {
+    verdict.fail(SparseAttnBadData,
+                 "request %d: %s must be from %" PRId64 " to %" PRId64
+                 " (%s), but is %" PRId64,
+                 fault.request, what, least, limit.value, limit.source,
+                 fault.value);
+  };
+  switch (fault.kind) {
+  case Fault::None:
+    return;
+  case Fault::Offset:
+    return outside("its offset in 'cu_seqlens_q'", fault.detail,
+                   lengths.tokens);
+  case Fault::Queries:
+    return outside("the number of queries", 0, lengths.queries);
+  case Fault::Keys:
+    return outside("the number of keys", 0, lengths.keys);
+  case Fault::PromptTokens:
+    return outside("'num_prompt_tokens'", 0, Limit());
+  case Fault::TotalKeys:
+    return outside("the sum of 'seq_lens' so far", 0, lengths.totalKeys);
+  case Fault::TotalRows:
+    return outside("the number of query blocks so far", 0, lengths.totalRows);
+  case Fault::Page:
+    return outside(
+        ("entry " + std::to_string(fault.detail) + " of 'block_tables'")
+            .c_str(),
+        0, {pages - 1, "the last page of the cache"});
+  case Fault::Poisoned:
+    verdict.fail(SparseAttnBadData,
+                 "request %d: an earlier op met bad data and poisoned its "
+                 "scores or 'mask'",
+                 fault.request);
+  }
+}

@@ -1,0 +1,137 @@
+//===- Call.h - One call into the runtime -----------------------*- C++ -*-===//
+//
+// Turns checked arguments into views, lays out the workspace, and runs a back
+// end. A query takes the same path and stops before the last step.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSEATTN_LIB_RUNTIME_CALL_H
+#define SPARSEATTN_LIB_RUNTIME_CALL_H
+
+#include "Backends.h"
+
+#include <type_traits>
+
+namespace sparse_attn {
+
+/// Leaves the verdict's message for sparseAttnLastError, and returns its status.
+SparseAttnStatus report(const char *name, const Verdict &verdict);
+
+void checkDevice(Verdict &verdict, DLDevice device);
+
+/// Checks that `value` is a struct of the C ABI, of this version.
+template <typename Struct>
+void checkTag(Verdict &verdict, const char *name, const Struct *value) {
+  if (!value)
+    verdict.fail(SparseAttnInvalidArgument, "'%s' is null", name);
+  else if (value->size != sizeof(Struct))
+    verdict.fail(SparseAttnInvalidArgument,
+                 "'%s' must have a size of %zu, but has %zu: start it from its "
+                 "Defaults function",
+                 name, sizeof(Struct), value->size);
+}
+
+/// The stride of a dimension, also of a tensor that leaves them out.
+int64_t strideOf(const DLTensor &tensor, int dimension);
+
+class Call {
+public:
+  enum class Access : uint8_t { Read, Write };
+
+  Call(Verdict &verdict, const SparseAttnContext &context)
+      : verdict(verdict), context(context), used(context.workspace_offset) {}
+
+  /// Checks where `tensor` is and how large, and returns its address.
+  char *locate(const char *name, const DLTensor &tensor);
+
+  /// These three give an empty view for a tensor that is left out.
+  template <typename T, int Rank>
+  View<T, Rank> view(const char *name, const DLTensor *tensor) {
+    View<T, Rank> result;
+    if (!tensor)
+      return result;
+    result.data = reinterpret_cast<T *>(address(
+        name, *tensor, std::is_const_v<T> ? Access::Read : Access::Write,
+        std::is_same_v<const T, const Half>));
+    for (int i = 0; i < Rank; ++i) {
+      result.size[i] = int(tensor->shape[i]);
+      result.stride[i] = strideOf(*tensor, i);
+    }
+    return result;
+  }
+  IndexView indices(const char *name, const DLTensor *tensor);
+  RowTable table(const char *name, const DLTensor *tensor, Access access);
+
+  /// Takes a contiguous tensor from the workspace.
+  template <typename T, typename... Sizes>
+  View<T, sizeof...(Sizes)> allocate(Sizes... sizes) {
+    constexpr int kRank = sizeof...(Sizes);
+    const int64_t shape[] = {int64_t(sizes)...};
+    View<T, kRank> result;
+    result.data = static_cast<T *>(allocateBytes(shape, sizeof(T)));
+    if (verdict.failed())
+      return result;
+    int64_t stride = 1;
+    for (int i = kRank - 1; i >= 0; stride *= shape[i--]) {
+      result.size[i] = int(shape[i]);
+      result.stride[i] = stride;
+    }
+    return result;
+  }
+  Plan allocatePlan(int requests, int64_t rows, int64_t keyBlocks);
+
+  /// Refuses a count of things that kernels index with 32 bits.
+  void limitCount(const char *what, double count);
+
+  /// Answers a query, or checks that the workspace suffices. Returns whether
+  /// there is anything left to do.
+  bool isReadyToRun();
+
+  template <typename Problem>
+  void run(const Problem &problem, int pages = 0) {
+    if (!isReadyToRun())
+      return;
+    Fault fault;
+    if (context.device.device_type == kDLCPU)
+      fault = cpu::run(context, problem);
+#ifdef SPARSE_ATTN_WITH_CUDA
+    else
+      fault = gpu::run(verdict, context, problem);
+#endif
+    if (fault)
+      refuse(fault, problem.lengths, pages);
+  }
+
+  /// Runs `steps(context)`, a series of calls that work beside what this one
+  /// has allocated. It first runs them as a query, so that whatever any of them
+  /// refuses is refused before the first launch.
+  template <typename Steps>
+  void runSteps(Steps steps) {
+    SparseAttnContext nested = context;
+    nested.workspace_offset = used;
+    nested.workspace_needed = &used;
+    steps(nested);
+    nested.workspace_needed = nullptr;
+    if (isReadyToRun())
+      steps(nested);
+  }
+
+  Verdict &verdict;
+  const SparseAttnContext &context;
+
+private:
+  /// As `locate`, and checks the strides too. Rows that kernels move as vectors
+  /// need `alignedRows`.
+  char *address(const char *name, const DLTensor &tensor, Access access,
+                bool alignedRows = false);
+  void refuse(const char *name, const std::string &expected,
+              const std::string &found);
+  void *allocateBytes(std::span<const int64_t> shape, size_t elementBytes);
+  void refuse(const Fault &fault, const Lengths &lengths, int pages);
+
+  size_t used;
+};
+
+} // namespace sparse_attn
+
+#endif // SPARSEATTN_LIB_RUNTIME_CALL_H

@@ -1,0 +1,61 @@
+//===- Defaults.cpp - The starting value of each struct of the C ABI ------===//
+
+#include "SparseAttn/Runtime/Rules.h"
+
+using namespace sparse_attn;
+
+template <typename Struct>
+static Struct tagged() {
+  Struct value = {};
+  value.size = sizeof(Struct);
+  return value;
+}
+
+/// For the structs that have lengths to bound.
+template <typename Struct>
+static void setUnbounded(Struct &value) {
+  value.max_seqlen_q = value.max_seqlen_k = SPARSE_ATTN_NO_BOUND;
+  value.block_size = kBlockSize;
+}
+
+template <typename Args>
+static Args withBatch() {
+  auto args = tagged<Args>();
+  setUnbounded(args.batch);
+  args.batch.max_total_keys = SPARSE_ATTN_NO_BOUND;
+  args.lambda_mag = kDefaultLambdaMag;
+  return args;
+}
+
+SparseAttnContext sparseAttnContextDefaults(DLDevice device) {
+  auto context = tagged<SparseAttnContext>();
+  context.device = device;
+  return context;
+}
+
+SparseAttnStemSchedule sparseAttnStemScheduleDefaults() {
+  return kDefaultSchedule;
+}
+
+SparseAttnStemScoresArgs sparseAttnStemScoresDefaults() {
+  return withBatch<SparseAttnStemScoresArgs>();
+}
+
+SparseAttnSelectArgs sparseAttnSelectDefaults() {
+  auto args = tagged<SparseAttnSelectArgs>();
+  setUnbounded(args);
+  return args;
+}
+
+SparseAttnStemTpdArgs sparseAttnStemTpdDefaults() {
+  auto args = tagged<SparseAttnStemTpdArgs>();
+  args.block_size = kBlockSize;
+  args.initial_blocks = kDefaultInitialBlocks;
+  args.window_size = kDefaultWindowSize;
+  args.schedule = kDefaultSchedule;
+  return args;
+}
+
+SparseAttnPagedPrefillArgs sparseAttnPagedPrefillDefaults() {
+  return withBatch<SparseAttnPagedPrefillArgs>();
+}

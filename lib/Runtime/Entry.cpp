@@ -1,0 +1,91 @@
+//===- Entry.cpp - What the entry of a compiled program calls -------------===//
+
+#include "SparseAttn/Runtime/Entry.h"
+#include "Call.h"
+
+#include <cinttypes>
+
+using namespace sparse_attn;
+
+SparseAttnStatus sparseAttnRunProgram(SparseAttnProgram program,
+                                      const SparseAttnContext *context,
+                                      const DLTensor *arguments,
+                                      DLTensor *results) {
+  Verdict verdict;
+  checkTag(verdict, "context", context);
+  if (verdict.failed())
+    return report("", verdict);
+  Call(verdict, *context).runSteps([&](const SparseAttnContext &nested) {
+    SparseAttnStatus status = program(&nested, arguments, results,
+                     /*describeResults=*/context->workspace_needed != nullptr);
+    if (status != SparseAttnSuccess)
+      verdict.fail(status, "%s", sparseAttnLastError());
+  });
+  return report("", verdict);
+}
+
+static void checkDeclared(Verdict &verdict, const char *name,
+                          const DLTensor &declared, const DLTensor &given) {
+  if (!sameType(declared.dtype, given.dtype))
+    verdict.fail(SparseAttnInvalidType,
+                 "'%s' must have element type %s, but has %s", name,
+                 describe(declared.dtype).c_str(),
+                 describe(given.dtype).c_str());
+  std::span<const int64_t> expected(declared.shape, declared.ndim);
+  std::span<const int64_t> found(given.shape, given.ndim);
+  if (!std::ranges::equal(expected, found, [](int64_t a, int64_t b) {
+        return a == kDynamic || a == b;
+      }))
+    verdict.fail(SparseAttnInvalidArgument,
+                 "'%s' must have shape %s, but has shape %s", name,
+                 describe(expected).c_str(), describe(found).c_str());
+  if (verdict.failed() || std::ranges::count(found, 0))
+    return;
+
+  DLTensor layout = given;
+  layout.strides = declared.strides;
+  for (int i = 0; i < given.ndim; ++i) {
+    int64_t stride = strideOf(layout, i);
+    if (found[i] > 1 && stride != kDynamic && stride != strideOf(given, i))
+      verdict.fail(SparseAttnInvalidArgument,
+                   "'%s' must have a stride of %" PRId64
+                   " in dimension %d, but has %" PRId64,
+                   name, stride, i, strideOf(given, i));
+  }
+}
+
+SparseAttnStatus sparseAttnBindTensor(const SparseAttnContext *context,
+                                      const char *name,
+                                      const DLTensor *declared, DLTensor *given,
+                                      bool describe, void *descriptor) {
+  if (describe) {
+    *given = {nullptr,      context->device, declared->ndim, declared->dtype,
+              given->shape, nullptr,         0};
+    std::copy_n(declared->shape, declared->ndim, given->shape);
+  }
+  Verdict verdict;
+  checkDeclared(verdict, name, *declared, *given);
+
+  struct Header {
+    void *allocated, *aligned;
+    int64_t offset;
+  };
+  auto *header = static_cast<Header *>(descriptor);
+  void *data = Call(verdict, *context).locate(name, *given);
+  if (verdict.failed())
+    return report("", verdict);
+  *header = {data, data, 0};
+  auto *sizes = reinterpret_cast<int64_t *>(header + 1);
+  for (int i = 0; i < given->ndim; ++i) {
+    sizes[i] = given->shape[i];
+    sizes[given->ndim + i] = strideOf(*given, i);
+  }
+  return SparseAttnSuccess;
+}
+
+SparseAttnStatus sparseAttnAssert(bool holds, const char *message) {
+  Verdict verdict;
+  if (!holds)
+    verdict.fail(SparseAttnInvalidArgument, "%s", message);
+  return report("", verdict);
+}

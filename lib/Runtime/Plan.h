@@ -1,0 +1,211 @@
+//===- Plan.h - From a batch's lengths to its work --------------*- C++ -*-===//
+//
+// Lengths live on the device, so each op starts by reading them there. The plan
+// holds them checked and as plain integers, with the owner of each block.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSEATTN_LIB_RUNTIME_PLAN_H
+#define SPARSEATTN_LIB_RUNTIME_PLAN_H
+
+#include "Views.h"
+
+namespace sparse_attn {
+
+/// One piece of bad data.
+struct Fault {
+  enum Kind : int { // NOLINT(performance-enum-size): set with an atomic.
+    None,
+    Offset,
+    Queries,
+    Keys,
+    PromptTokens,
+    TotalKeys,
+    TotalRows,
+    Page,
+    Poisoned,
+  };
+
+  Kind kind = None;
+  int request = 0;
+  int64_t value = 0;
+  /// The offset before, for Offset; the entry of the table, for Page.
+  int64_t detail = 0;
+
+  SPARSE_ATTN_SHARED explicit operator bool() const { return kind != None; }
+};
+
+/// The tightest of several bounds, with its name for messages.
+struct Limit {
+  int64_t value = INT32_MAX;
+  const char *source = "the 32-bit limit";
+
+  void tighten(int64_t bound, const char *name) {
+    if (bound < value)
+      *this = {bound, name};
+  }
+};
+
+struct Request {
+  int firstQuery = 0, queries = 0;
+  int keys = 0, promptTokens = 0;
+  /// Where its blocks start when those of all requests lie end to end.
+  int firstRow = 0, firstKeyBlock = 0;
+  /// Its results are poisoned, and it reads nothing.
+  bool bad = false;
+};
+
+/// What a number of requests take up together.
+struct Totals {
+  int64_t rows = 0, keyBlocks = 0, keys = 0;
+
+  SPARSE_ATTN_SHARED Totals operator+(const Totals &other) const {
+    return {rows + other.rows, keyBlocks + other.keyBlocks, keys + other.keys};
+  }
+};
+
+/// The lengths of a batch, and what they must stay within.
+struct Lengths {
+  IndexView seqLens, queryLens, promptTokens;
+  /// `queryLens` holds offsets, not counts.
+  bool cumulative = true;
+  int requests = 0;
+  int blockSize = kBlockSize;
+  Limit tokens, queries, keys, totalRows;
+  Limit totalKeys = {SPARSE_ATTN_NO_BOUND, "max_total_keys"};
+
+  /// Reads request `index`, all but its place among the others.
+  SPARSE_ATTN_SHARED Fault read(int index, Request &request) const {
+    request = {};
+    request.bad = true;
+    int64_t count = queryLens[index];
+    if (cumulative) {
+      int64_t begin = count, end = queryLens[index + 1];
+      if (begin < 0 || begin > tokens.value)
+        return {Fault::Offset, index, begin, 0};
+      if (end < begin || end > tokens.value)
+        return {Fault::Offset, index, end, begin};
+      request.firstQuery = int(begin);
+      // Even a bad request owns its rows, so that all ops agree on the packing.
+      request.queries = int(count = end - begin);
+    }
+    if (count < 0 || count > queries.value)
+      return {Fault::Queries, index, count};
+    request.queries = int(count);
+
+    int64_t length = seqLens[index];
+    if (length < 0 || length > keys.value)
+      return {Fault::Keys, index, length};
+    int64_t prompt = promptTokens.data ? promptTokens[index] : 0;
+    if (prompt < 0 || prompt > INT32_MAX)
+      return {Fault::PromptTokens, index, prompt};
+    request.keys = int(length);
+    request.promptTokens = int(prompt);
+    request.bad = false;
+    return {};
+  }
+
+  /// The most that any good request has.
+  int maxKeyBlocks() const { return int(ceilDiv(keys.value, blockSize)); }
+
+  SPARSE_ATTN_SHARED int rowsOf(const Request &request) const {
+    return ceilDiv(request.queries, blockSize);
+  }
+  /// The keys of a request with no queries are never read.
+  SPARSE_ATTN_SHARED int keyBlocksOf(const Request &request) const {
+    return request.queries ? ceilDiv(request.keys, blockSize) : 0;
+  }
+  SPARSE_ATTN_SHARED Totals sizeOf(const Request &request) const {
+    return {rowsOf(request), keyBlocksOf(request), request.keys};
+  }
+  SPARSE_ATTN_SHARED RowGeometry geometry(const Request &request,
+                                          int row) const {
+    return RowGeometry::get(request.queries, request.keys, row, blockSize);
+  }
+
+  /// Puts request `index` after the ones that add up to `before`.
+  SPARSE_ATTN_SHARED Fault place(int index, const Totals &before,
+                                 Request &request) const {
+    request.firstRow = int(std::min<int64_t>(before.rows, INT32_MAX));
+    request.firstKeyBlock = int(std::min<int64_t>(before.keyBlocks, INT32_MAX));
+    Totals after = before + sizeOf(request);
+    Fault fault;
+    if (request.keys && after.keys > totalKeys.value)
+      fault = {Fault::TotalKeys, index, after.keys};
+    else if (request.queries && after.rows > totalRows.value)
+      fault = {Fault::TotalRows, index, after.rows};
+    request.bad |= bool(fault);
+    return fault;
+  }
+};
+
+/// The row of `table` for row `row` of request `index`.
+template <typename T>
+SPARSE_ATTN_SHARED T *rowOf(const RowTable &table, int index,
+                            const Request &request, int head, int row) {
+  return table.at<T>(index, head, table.packed ? request.firstRow + row : row);
+}
+
+struct PlanHeader {
+  /// The first bad data that any kernel of the call met.
+  Fault fault;
+  /// The entries of `rowOwners` and `keyBlockOwners` that are in use.
+  int rows = 0, keyBlocks = 0;
+  /// Tokens outside this range are padding.
+  int firstToken = 0, endToken = 0;
+  int longestKeys = 0;
+  /// The offsets are bad, so no request has rows and every result is poisoned.
+  bool spoiled = false;
+  /// The counter of a persistent kernel.
+  int tilesClaimed = 0;
+};
+
+struct Plan {
+  PlanHeader *header = nullptr;
+  Request *requests = nullptr;
+  int *rowOwners = nullptr, *keyBlockOwners = nullptr;
+  int rowCapacity = 0, keyBlockCapacity = 0;
+
+  /// Fills in the header, once every request is placed and the offsets are
+  /// known to be good.
+  SPARSE_ATTN_SHARED void finish(const Lengths &lengths,
+                                 const Totals &totals) const {
+    header->rows = int(std::min<int64_t>(totals.rows, rowCapacity));
+    header->keyBlocks =
+        int(std::min<int64_t>(totals.keyBlocks, keyBlockCapacity));
+    if (lengths.requests == 0)
+      return;
+    const Request &last = requests[lengths.requests - 1];
+    header->firstToken = requests[0].firstQuery;
+    header->endToken = last.firstQuery + last.queries;
+  }
+
+  /// The last of `count` requests for which `start(index)` is at most `item`.
+  template <typename Start>
+  SPARSE_ATTN_SHARED static int findOwner(int count, int64_t item,
+                                          Start start) {
+    int low = 0, high = count - 1;
+    while (low < high) {
+      int middle = high - (high - low) / 2;
+      if (start(middle) <= item)
+        low = middle;
+      else
+        high = middle - 1;
+    }
+    return low;
+  }
+
+  /// Fills in every `step`-th owner from `first`, after `finish`.
+  SPARSE_ATTN_SHARED void assignOwners(int count, int first, int step) const {
+    for (int row = first; row < header->rows; row += step)
+      rowOwners[row] =
+          findOwner(count, row, [&](int i) { return requests[i].firstRow; });
+    for (int block = first; block < header->keyBlocks; block += step)
+      keyBlockOwners[block] = findOwner(
+          count, block, [&](int i) { return requests[i].firstKeyBlock; });
+  }
+};
+
+} // namespace sparse_attn
+
+#endif // SPARSEATTN_LIB_RUNTIME_PLAN_H

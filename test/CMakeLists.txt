@@ -1,0 +1,30 @@
+find_package(GTest CONFIG REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(nlohmann_json 3.11 REQUIRED)
+include(GoogleTest)
+
+add_library(SparseAttnTestHarness STATIC
+  Harness/Reference.cpp Harness/Runner.cpp Harness/Tensor.cpp)
+target_include_directories(SparseAttnTestHarness PUBLIC .)
+target_compile_options(SparseAttnTestHarness
+  PUBLIC -Wno-missing-field-initializers)
+target_link_libraries(SparseAttnTestHarness
+  PUBLIC SparseAttnSupport GTest::gmock_main PRIVATE Eigen3::Eigen)
+
+function(sparse_attn_add_unit_tests name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE SparseAttnTestHarness)
+  # The time goes to the harness and the runtime; this builds faster.
+  target_compile_options(${name} PRIVATE -O0)
+  gtest_discover_tests(${name} NO_PRETTY_VALUES
+                       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endfunction()
+
+sparse_attn_add_unit_tests(runtime-tests
+  Runtime/BadInputTest.cpp
+  Runtime/HazardTest.cpp
+  Runtime/PrefillTest.cpp
+  Runtime/ScoresTest.cpp
+  Runtime/SelectTest.cpp
+  Runtime/VectorTest.cpp)
+target_link_libraries(runtime-tests PRIVATE nlohmann_json::nlohmann_json)

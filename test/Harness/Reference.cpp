@@ -1,0 +1,300 @@
+//===- Reference.cpp - The ops, stated plainly in float64 -----------------===//
+
+#include "Harness/Reference.h"
+
+#include <algorithm>
+#include <numeric>
+
+using namespace sparse_attn;
+using namespace sparse_attn::test;
+
+static int up(int a, int b) { return int(std::ceil(double(a) / b)); }
+static int down(int a, int b) { return int(std::floor(double(a) / b)); }
+
+TestBatch::TestBatch(const BatchShape &shape, Random &random) : shape(shape) {
+  std::vector<int64_t> lengths, prompts, offsets = {0};
+  int pages = 1, widest = 0;
+  for (const RequestLengths &request : shape.requests) {
+    lengths.push_back(request.keys);
+    prompts.push_back(request.prompt);
+    offsets.push_back(offsets.back() + request.queries);
+    pages += up(request.keys, shape.pageSize);
+    widest = std::max(widest, up(request.keys, shape.pageSize));
+  }
+  seqLens = Tensor::vector(shape.indexType, lengths);
+  cuSeqlens = Tensor::vector(shape.indexType, offsets);
+  promptTokens = Tensor::vector(shape.indexType, prompts);
+  q = Tensor::normal(
+      shape.type,
+      {offsets.back() + shape.paddingTokens, shape.heads, shape.headSize},
+      random);
+  q.slice(0, offsets.back(), shape.paddingTokens).fill(NAN);
+
+  std::vector<int> order(pages);
+  std::iota(order.begin(), order.end(), 0);
+  std::shuffle(order.begin(), order.end(), random);
+  tables = Tensor(shape.indexType, {int64_t(lengths.size()), widest + 1});
+  tables.fill(-1);
+  for (int b = 0, next = 0; b < int(lengths.size()); ++b)
+    for (int i = 0; i < up(shape.requests[b].keys, shape.pageSize); ++i)
+      tables.set({b, i}, order[next++]);
+
+  std::normal_distribution<float> draw;
+  for (Tensor *cache : {&k, &v}) {
+    *cache = Tensor(shape.type,
+                    {pages, shape.kvHeads, shape.pageSize, shape.headSize});
+    cache->fill(NAN);
+    for (int b = 0; b < int(lengths.size()); ++b)
+      for (int j = 0; j < lengths[b]; ++j)
+        slot(*cache, b, j).fill([&] { return draw(random); });
+  }
+}
+
+TestBatch TestBatch::probe(const BatchShape &shape) {
+  Random random(0);
+  TestBatch batch(shape, random);
+  batch.q.fill(0);
+  for (int b = 0; b < int(shape.requests.size()); ++b)
+    for (int j = 0; j < shape.requests[b].keys; ++j)
+      batch.slot(batch.v, b, j).fill(j + 1);
+  return batch;
+}
+
+Tensor TestBatch::slot(const Tensor &cache, int request, int key) const {
+  auto page = int64_t(tables.get({request, key / shape.pageSize}));
+  return cache.slice(0, page, 1).slice(2, key % shape.pageSize, 1);
+}
+
+int TestBatch::firstToken(int request) const {
+  return int(cuSeqlens.get({request}));
+}
+
+Shape TestBatch::blockShape(int64_t heads, int blockSize) const {
+  int rows = 0, columns = 0;
+  for (const RequestLengths &request : shape.requests) {
+    rows = std::max(rows, up(request.queries, blockSize));
+    columns = std::max(columns, up(request.keys, blockSize));
+  }
+  return {int64_t(shape.requests.size()), heads, rows, columns};
+}
+
+std::vector<Rule> test::randomRules(Random &random, int most) {
+  std::vector<Rule> rules(uniform(random, 1, most));
+  int schedules = 0;
+  for (Rule &rule : rules) {
+    // Two schedules and a constant for each way of breaking ties fit a policy.
+    rule.kind = Rule::Kind(uniform(random, 0, schedules < 2 ? 5 : 4));
+    schedules += rule.kind == Rule::Kind::Stem;
+    rule.count = uniform(random, rule.kind == Rule::Kind::TopK ? -1 : 0,
+                         uniform(random, 0, 1) ? 3 : 40);
+    rule.lowestIndex = uniform(random, 0, 1);
+    rule.schedule = {float(uniform(random, 0, 12)) / 8,
+                     float(uniform(random, 0, 4)) / 16, uniform(random, -5, 30),
+                     float(uniform(random, 0, 4)) / 32, uniform(random, -5, 30)};
+  }
+  return rules;
+}
+
+Tensor test::randomScores(Shape shape, Random &random) {
+  Tensor scores(kBF16, std::move(shape));
+  const double oddities[] = {0.0, -0.0, INFINITY, -INFINITY, NAN, -NAN};
+  double step = uniform(random, 0, 1) ? 0.5 : 1.0 / 1024;
+  std::normal_distribution<double> draw;
+  scores.fill([&] {
+    return uniform(random, 0, 9) ? std::round(draw(random) / step) * step
+                                 : oddities[uniform(random, 0, 5)];
+  });
+  return scores;
+}
+
+static int referenceBudget(const SparseAttnStemSchedule &schedule, int p,
+                           int x) {
+  int k = p < 56    ? p
+          : p < 160 ? int(float(p) * schedule.k_block_num_rate_medium) +
+                          schedule.k_block_num_bias_medium
+                    : int(float(p) * schedule.k_block_num_rate_large) +
+                          schedule.k_block_num_bias_large;
+  if (x < k || p - k <= 1)
+    return k;
+  float t = float(x - k) / float(p - k - 1), start = float(k);
+  float decayed = std::fma(t, std::fma(start, schedule.alpha, -start), start);
+  return std::min(std::max(int(std::floor(decayed)), 1), k);
+}
+
+static std::vector<int> referenceTopK(const std::vector<double> &scores,
+                                      int budget, bool lowestIndex) {
+  auto rank = [&](int j) {
+    return std::pair(scores[j], !std::signbit(scores[j]));
+  };
+  std::vector<int> order;
+  for (int j = 0; j < int(scores.size()); ++j)
+    if (std::isfinite(scores[j]))
+      order.push_back(j);
+  std::ranges::stable_sort(order, std::greater(), rank);
+  size_t kept = std::clamp(budget, 0, int(order.size()));
+  while (!lowestIndex && kept > 0 && kept < order.size() &&
+         rank(order[kept]) == rank(order[kept - 1]))
+    ++kept;
+  order.resize(kept);
+  return order;
+}
+
+static std::vector<int> referenceRow(const Rule &rule,
+                                     const std::vector<double> &scores,
+                                     RequestLengths request, int r, int s) {
+  auto [n, l, prompt] = request;
+  if (rule.kind == Rule::Kind::TopK)
+    return referenceTopK(scores, rule.count, rule.lowestIndex);
+  if (rule.kind == Rule::Kind::Stem)
+    return referenceTopK(
+        scores, referenceBudget(rule.schedule, up(prompt, s), r + up(l - n, s)),
+        rule.lowestIndex);
+  int d0 = down(l - n + r * s, s);
+  int d = down(l - n + std::min(r * s + s, n) - 1, s);
+  std::vector<int> kept;
+  for (int j = 0; j < int(scores.size()); ++j)
+    if ((rule.kind == Rule::Kind::First && j < rule.count) ||
+        (rule.kind == Rule::Kind::Window && d - rule.count < j && j <= d) ||
+        (rule.kind == Rule::Kind::Diagonal && d0 <= j && j <= d) ||
+        (rule.kind == Rule::Kind::AllUpTo && rule.count > 0 &&
+         d + 1 <= rule.count))
+      kept.push_back(j);
+  return kept;
+}
+
+Tensor test::referenceSelect(const std::vector<Rule> &rules,
+                             const Tensor &scores,
+                             const std::vector<RequestLengths> &requests,
+                             int blockSize) {
+  Tensor mask(kU8, scores.shape);
+  for (int b = 0; b < int(requests.size()); ++b) {
+    for (int h = 0; h < scores.shape[1]; ++h) {
+      for (int r = 0; r < up(requests[b].queries, blockSize); ++r) {
+        std::vector<double> row(up(requests[b].keys, blockSize));
+        for (int j = 0; j < int(row.size()); ++j)
+          row[j] = scores.get({b, h, r, j});
+        for (const Rule &rule : rules)
+          for (int j : referenceRow(rule, row, requests[b], r, blockSize))
+            mask.set({b, h, r, j}, 1);
+      }
+    }
+  }
+  return mask;
+}
+
+namespace {
+using Rows = std::vector<std::vector<double>>;
+
+/// One head of one request, in order of position.
+struct Head {
+  Head(const TestBatch &batch, int b, int h) {
+    int kvHead = h / (batch.shape.heads / batch.shape.kvHeads);
+    for (int i = 0; i < batch.shape.requests[b].queries; ++i)
+      q.push_back(
+          batch.q.slice(0, batch.firstToken(b) + i, 1).slice(1, h, 1).values());
+    for (int j = 0; j < batch.shape.requests[b].keys; ++j) {
+      k.push_back(batch.slot(batch.k, b, j).slice(1, kvHead, 1).values());
+      v.push_back(batch.slot(batch.v, b, j).slice(1, kvHead, 1).values());
+    }
+  }
+  Rows q, k, v;
+};
+} // namespace
+
+static double dot(const std::vector<double> &a, const std::vector<double> &b) {
+  return std::transform_reduce(a.begin(), a.end(), b.begin(), 0.0);
+}
+
+static constexpr int kStride = 16;
+
+static std::vector<double> referenceBiases(const Rows &v, int blockSize,
+                                           double lambda) {
+  int m = blockSize / kStride, runs = up(int(v.size()), blockSize) * m;
+  std::vector<double> z(runs), biases(runs / m);
+  for (size_t j = 0; j < v.size(); ++j)
+    z[j / kStride] = std::max(z[j / kStride], std::sqrt(dot(v[j], v[j])));
+  for (double &value : z)
+    value = std::log(value + 1e-6);
+  double mean = std::reduce(z.begin(), z.end()) / runs, squares = 0;
+  for (double value : z)
+    squares += (value - mean) * (value - mean);
+  double deviation = runs > 1 ? std::sqrt(squares / (runs - 1)) : 0;
+  for (int i = 0; i < runs; ++i)
+    biases[i / m] +=
+        lambda * std::max((z[i] - mean) / (deviation + 1e-6), 0.0) / m;
+  return biases;
+}
+
+/// Entry `block * 16 + g` sums the block's tokens at offset g modulo 16.
+static Rows pool(const Rows &tokens, int blockSize, int headSize) {
+  Rows sums(size_t(up(int(tokens.size()), blockSize)) * kStride,
+            std::vector<double>(headSize));
+  for (size_t i = 0; i < tokens.size(); ++i)
+    for (int c = 0; c < headSize; ++c)
+      sums[i / blockSize * kStride + i % kStride][c] += tokens[i][c];
+  return sums;
+}
+
+std::vector<double> test::referenceScores(const TestBatch &batch,
+                                          const Shape &shape, int blockSize,
+                                          double lambda) {
+  Tensor scores(kF32, shape);
+  scores.fill(-INFINITY);
+  int m = blockSize / kStride;
+  for (int b = 0; b < shape[0]; ++b) {
+    auto [n, l, prompt] = batch.shape.requests[b];
+    for (int h = 0; h < shape[1]; ++h) {
+      Head head(batch, b, h);
+      Rows qg = pool(head.q, blockSize, batch.shape.headSize);
+      Rows kg = pool(head.k, blockSize, batch.shape.headSize);
+      std::vector<double> biases = referenceBiases(head.v, blockSize, lambda);
+      for (int r = 0; r < up(n, blockSize); ++r) {
+        for (int j = 0; j < up(l, blockSize) && j <= r + up(l - n, blockSize);
+             ++j) {
+          double sum = 0;
+          for (int g = 0; g < kStride; ++g)
+            sum += dot(qg[r * kStride + g], kg[j * kStride + kStride - 1 - g]);
+          scores.set({b, h, r, j}, sum / (m * m) + biases[j]);
+        }
+      }
+    }
+  }
+  return scores.values();
+}
+
+Attention test::referenceAttention(const TestBatch &batch, double scale,
+                                   const Tensor &mask, const Tensor &slopes) {
+  int heads = batch.shape.heads, headSize = batch.shape.headSize;
+  size_t rows = batch.q.shape[0] * heads;
+  Attention result = {std::vector<double>(rows * headSize),
+                      std::vector<double>(rows, -INFINITY)};
+  for (int b = 0; b < int(batch.shape.requests.size()); ++b) {
+    auto [n, l, prompt] = batch.shape.requests[b];
+    for (int h = 0; h < heads; ++h) {
+      Head head(batch, b, h);
+      double slope = slopes ? slopes.get({h}) : 0;
+      for (int i = 0; i < n; ++i) {
+        int p = l - n + i;
+        std::vector<std::pair<double, int>> logits;
+        for (int j = 0; j <= p; ++j)
+          if (!mask ||
+              mask.get({b, h / (heads / mask.shape[1]), i / 128, j / 128}) != 0)
+            logits.emplace_back(
+                scale * dot(head.q[i], head.k[j]) + slope * (j - p), j);
+        if (logits.empty())
+          continue;
+        double top = std::ranges::max(logits).first, sum = 0;
+        for (auto [logit, j] : logits)
+          sum += std::exp(logit - top);
+        size_t row = size_t(batch.firstToken(b) + i) * heads + h;
+        result.lse[row] = top + std::log(sum);
+        for (auto [logit, j] : logits) {
+          double weight = std::exp(logit - top) / sum;
+          for (int c = 0; c < headSize; ++c)
+            result.out[row * headSize + c] += weight * head.v[j][c];
+        }
+      }
+    }
+  }
+  return result;
+}

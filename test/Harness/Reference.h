@@ -1,0 +1,76 @@
+//===- Reference.h - The ops, stated plainly in float64 ---------*- C++ -*-===//
+//
+// Follows docs/ops.md line by line, and shares no code with the runtime.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSEATTN_TEST_HARNESS_REFERENCE_H
+#define SPARSEATTN_TEST_HARNESS_REFERENCE_H
+
+#include "Harness/Tensor.h"
+
+namespace sparse_attn::test {
+
+struct RequestLengths {
+  int queries, keys;
+  int prompt = keys;
+};
+
+struct BatchShape {
+  std::vector<RequestLengths> requests;
+  DLDataType type = kF16;
+  int heads = 2, kvHeads = 1, headSize = 128, pageSize = 16;
+  DLDataType indexType = kI32;
+  int paddingTokens = 0;
+};
+
+/// Requests on shuffled pages. Every slot that holds no key is NaN, and the
+/// tables are padded with -1.
+struct TestBatch {
+  /// Normal random Q, K and V.
+  TestBatch(const BatchShape &shape, Random &random);
+  /// Q is 0 and V at position j is j + 1, so that the output is the mean of
+  /// j + 1 over the keys seen.
+  static TestBatch probe(const BatchShape &shape);
+
+  /// All KV heads of one key of `cache`, as [1, Hkv, 1, D].
+  Tensor slot(const Tensor &cache, int request, int key) const;
+  int firstToken(int request) const;
+  /// The shape of padded scores or of a byte mask.
+  Shape blockShape(int64_t heads, int blockSize = 128) const;
+
+  BatchShape shape;
+  Tensor q, k, v, tables, seqLens, cuSeqlens, promptTokens;
+};
+
+struct Rule {
+  enum class Kind : uint8_t { First, Window, Diagonal, AllUpTo, TopK, Stem };
+  Kind kind;
+  int count = 0;
+  bool lowestIndex = false;
+  SparseAttnStemSchedule schedule = {1, 0.2f, 30, 0.1f, 30};
+};
+
+/// Up to `most` rules of any kind.
+std::vector<Rule> randomRules(Random &random, int most);
+/// Scores with ties, both zeros, infinities and NaN.
+Tensor randomScores(Shape shape, Random &random);
+
+/// A u8 mask with the shape of `scores`.
+Tensor referenceSelect(const std::vector<Rule> &rules, const Tensor &scores,
+                       const std::vector<RequestLengths> &requests,
+                       int blockSize = 128);
+
+std::vector<double> referenceScores(const TestBatch &batch, const Shape &shape,
+                                    int blockSize, double lambda);
+
+struct Attention {
+  std::vector<double> out, lse;
+};
+Attention referenceAttention(const TestBatch &batch, double scale,
+                             const Tensor &mask = {},
+                             const Tensor &slopes = {});
+
+} // namespace sparse_attn::test
+
+#endif // SPARSEATTN_TEST_HARNESS_REFERENCE_H
