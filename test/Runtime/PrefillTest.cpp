@@ -103,7 +103,26 @@ TEST_P(PrefillTest, LongContextWithValuesOfMeanOne) {
   TestBatch batch({.requests = {{4, kKeys}}, .heads = 1, .headSize = 64},
                   random);
   batch.v = Tensor::normal(kF16, batch.v.shape, random, 1);
-  expectClose(Prefill(device(), batch).run(), referenceAttention(batch, 0.125));
+  // The first key outweighs the rest for one query, and comes last.
+  batch.slot(batch.k, 0, 0).assign(batch.q.slice(0, 0, 1));
+  batch.q.slice(0, 0, 1).fill([q = batch.q.values(), i = 0]() mutable {
+    return 3 * q[i++];
+  });
+  Attention expected = referenceAttention(batch, 0.125);
+  expectClose(Prefill(device(), batch).run(), expected);
+
+  // Two million keys, all on one page, have the mean of that page.
+  TestBatch repeated({.requests = {{1, 128}}, .heads = 1, .pageSize = 128},
+                     random);
+  repeated.v = Tensor::normal(kF16, repeated.v.shape, random, 1);
+  expected = referenceAttention(repeated, 1 / std::sqrt(128));
+  double page = repeated.tables.get({0, 0});
+  repeated.tables = Tensor(kI32, {1, 16384});
+  repeated.tables.fill(page);
+  repeated.seqLens.fill(128 * 16384);
+  EXPECT_LE(relativeError(Prefill(device(), repeated).run().out.values(),
+                          expected.out),
+            tolerance(kF16));
 }
 
 TEST_P(PrefillTest, AlibiStaysPreciseOnDistantBlocks) {

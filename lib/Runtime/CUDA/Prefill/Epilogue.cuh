@@ -69,6 +69,7 @@ storeRows(const PrefillProblem &problem, const Task &task, int firstRow,
       *reinterpret_cast<uint4 *>(out + row * problem.out.stride[0]) =
           *reinterpret_cast<const uint4 *>(staging.at(row, vector));
   }
+  __syncwarp();
 }
 
 /// Writes the rows that belong to no request. One warp of each block calls it.

@@ -7,29 +7,44 @@
 
 namespace sparse_attn::gpu::prefill {
 
-/// Copies the row at `rowAddress(i)` to row i of the tile, or zeros for a null
-/// address, and waits until the tensor cores can read it.
-template <int HeadSize, typename RowAddress>
-SPARSE_ATTN_DEVICE void gatherRows(SharedTile<HeadSize> &tile,
-                                   RowAddress rowAddress) {
-  constexpr int kRowVectors = SharedTile<HeadSize>::kRowVectors;
-  int vector = laneId() % kRowVectors;
-#pragma unroll 1
-  for (int first = 0; first < kTileRows; first += kWarpSize) {
-    auto mine = reinterpret_cast<uint64_t>(rowAddress(first + laneId()));
-#pragma unroll 4
-    for (int i = 0; i < kWarpSize; i += kWarpSize / kRowVectors) {
-      int row = i + laneId() / kRowVectors;
-      uint64_t from = __shfl_sync(kAllLanes, mine, row);
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
-                       sharedAddress(tile.at(first + row, vector))),
-                   "l"(from + vector * 16), "r"(from ? 16 : 0)
-                   : "memory");
-    }
+/// A tile's rows wherever they lie, each lane holding the addresses of four.
+template <int HeadSize>
+class GatheredRows {
+public:
+  /// Row i is at `rowAddress(i)`, or is zeros if that is null.
+  template <typename RowAddress>
+  SPARSE_ATTN_DEVICE explicit GatheredRows(RowAddress rowAddress) {
+#pragma unroll
+    for (int i = 0; i < kEach; ++i)
+      addresses[i] =
+          reinterpret_cast<uint64_t>(rowAddress(i * kWarpSize + laneId()));
   }
-  asm volatile("cp.async.wait_all;" ::: "memory");
-  ptx::fence_proxy_async(ptx::space_shared);
-}
+
+  /// Returns once the tensor cores can read the tile.
+  SPARSE_ATTN_DEVICE void copyTo(SharedTile<HeadSize> &tile) const {
+    constexpr int kRowVectors = SharedTile<HeadSize>::kRowVectors;
+    int vector = laneId() % kRowVectors;
+#pragma unroll 1
+    for (int row = laneId() / kRowVectors; row < kWarpSize;
+         row += kWarpSize / kRowVectors) {
+      uint32_t to = sharedAddress(tile.at(row, vector));
+#pragma unroll
+      for (int i = 0; i < kEach; ++i) {
+        uint64_t from = __shfl_sync(kAllLanes, addresses[i], row);
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
+                         to + i * kWarpSize * kPanelRowBytes),
+                     "l"(from + vector * 16), "r"(from ? 16 : 0)
+                     : "memory");
+      }
+    }
+    asm volatile("cp.async.wait_all;" ::: "memory");
+    ptx::fence_proxy_async(ptx::space_shared);
+  }
+
+private:
+  static constexpr int kEach = kTileRows / kWarpSize;
+  uint64_t addresses[kEach];
+};
 
 /// Streams the blocks of one cache, K or V, into its ring of tiles.
 template <int HeadSize>
@@ -95,7 +110,7 @@ private:
 
   SPARSE_ATTN_DEVICE void gather(Task &task, int block) {
     const Batch &batch = params.problem.batch;
-    gatherRows(acquire(block), [&](int row) -> const Half * {
+    GatheredRows<HeadSize> rows([&](int row) -> const Half * {
       int key = block * kBlockSize + row;
       if (key >= task.keys)
         return nullptr;
@@ -104,6 +119,7 @@ private:
         return nullptr;
       return (isKeys ? batch.k : batch.v).at(page, task.kvHead, offset);
     });
+    rows.copyTo(acquire(block));
     pipe().publish(step);
   }
 
@@ -146,12 +162,13 @@ SPARSE_ATTN_DEVICE void loadQueries(const Params &params,
   storage.forEachTask([&](const Task &task) {
     if (task.blocks == 0)
       return;
-    storage.qPipe.awaitEmpty(step);
-    gatherRows(storage.q, [&](int row) {
+    GatheredRows<HeadSize> rows([&](int row) {
       return row < task.queries
                  ? params.problem.batch.q.at(task.firstToken + row, task.head)
                  : nullptr;
     });
+    storage.qPipe.awaitEmpty(step);
+    rows.copyTo(storage.q);
     storage.qPipe.publish(step++);
   });
 }

@@ -4,6 +4,7 @@
 #define SPARSEATTN_LIB_RUNTIME_CUDA_PREFILL_MAINLOOP_CUH
 
 #include "CUDA/Prefill/Epilogue.cuh"
+#include "CUDA/Prefill/Reserve.cuh"
 
 namespace sparse_attn::gpu::prefill {
 
@@ -81,7 +82,8 @@ private:
       adjust(origin);
       softmax.start(logits, weights);
 
-      for (unsigned last = step + blocks - 1; step != last; ++step) {
+      Reserve reserve(storage, firstRow);
+      for (unsigned done = 1; done != unsigned(blocks); ++done, ++step) {
         int firstKey = awaitKeys(step + 1);
         storage.vPipe.awaitFull(step);
         turns.take();
@@ -95,6 +97,11 @@ private:
         storage.vPipe.release(step);
         wgmma::pin(logits);
         softmax.advance(logits, weights, mixed);
+        if (done % reserve.kPeriod == 0) [[unlikely]] {
+          if (done > reserve.kPeriod)
+            reserve.withdraw(mixed, softmax.references());
+          reserve.deposit(mixed, softmax.references());
+        }
       }
 
       storage.vPipe.awaitFull(step);
@@ -103,6 +110,8 @@ private:
       turns.pass();
       wgmma::wait<0>(mixed);
       storage.vPipe.release(step++);
+      if (blocks > reserve.kPeriod)
+        reserve.withdraw(mixed, softmax.references());
     }
     storeRows(problem, task, firstRow, storage.out, mixed, softmax, slope,
               origin);

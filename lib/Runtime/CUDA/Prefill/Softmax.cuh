@@ -94,6 +94,10 @@ public:
     sum[1] += added[1];
   }
 
+  SPARSE_ATTN_DEVICE float2 references() const {
+    return {reference[0], reference[1]};
+  }
+
   struct Total {
     float weight, log2Sum;
   };

@@ -43,6 +43,7 @@ struct Storage {
 
   Tile k[kStages], v[kStages], q, out;
   Task tasks[2];
+  float2 reserveReferences[kComputeWarps * kWarpSize];
   /// The block that each stage of `k` holds.
   int blockOf[kStages];
   Pipeline<kStages> kPipe, vPipe;
