@@ -69,8 +69,10 @@ char *Call::locate(const char *name, const DLTensor &tensor) {
   std::span<const int64_t> shape(tensor.shape, tensor.ndim);
   if (std::ranges::any_of(shape,
                           [](int64_t n) { return n < 0 || n > INT32_MAX; }))
-    refuse(name, "have sizes from 0 to 2^31 - 1", "has shape " + describe(shape));
-  if (!tensor.data && !context.workspace_needed && !std::ranges::count(shape, 0))
+    refuse(name, "have sizes from 0 to 2^31 - 1",
+           "has shape " + describe(shape));
+  if (!tensor.data && !context.workspace_needed &&
+      !std::ranges::count(shape, 0))
     refuse(name, "have data", "its pointer is null");
   return static_cast<char *>(tensor.data) + tensor.byte_offset;
 }
@@ -86,7 +88,8 @@ char *Call::address(const char *name, const DLTensor &tensor, Access access,
   int elementBytes = tensor.dtype.bits / 8;
   int alignment = alignedRows && onGpu ? kRowAlignment : elementBytes;
   if (auto excess = reinterpret_cast<uintptr_t>(data) % alignment)
-    refuse(name, "start at a multiple of " + std::to_string(alignment) + " bytes",
+    refuse(name,
+           "start at a multiple of " + std::to_string(alignment) + " bytes",
            "starts " + std::to_string(excess) + " past one");
   for (int i = 0; i < tensor.ndim; ++i) {
     int64_t stride = strideOf(tensor, i);
@@ -149,9 +152,10 @@ void *Call::allocateBytes(std::span<const int64_t> shape, size_t elementBytes) {
   for (int64_t size : shape)
     bytes *= double(size);
   if (double(used) + bytes > 0x1p48)
-    verdict.fail(SparseAttnInvalidArgument,
-                 "the workspace would pass 2^48 bytes, for a buffer of shape %s",
-                 describe(shape).c_str());
+    verdict.fail(
+        SparseAttnInvalidArgument,
+        "the workspace would pass 2^48 bytes, for a buffer of shape %s",
+        describe(shape).c_str());
   if (verdict.failed())
     return nullptr;
   size_t offset = ceilDiv(used, kBufferAlignment) * kBufferAlignment;

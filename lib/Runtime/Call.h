@@ -14,7 +14,8 @@
 
 namespace sparse_attn {
 
-/// Leaves the verdict's message for sparseAttnLastError, and returns its status.
+/// Leaves the verdict's message for sparseAttnLastError, and returns its
+/// status.
 SparseAttnStatus report(const char *name, const Verdict &verdict);
 
 void checkDevice(Verdict &verdict, DLDevice device);

@@ -222,7 +222,8 @@ void sparse_attn::check(Verdict &verdict,
                         const SparseAttnStemScoresArgs &args) {
   BatchOperands batch = checkBatch(verdict, args.batch);
   int blockSize = args.batch.block_size;
-  if (blockSize <= 0 || blockSize > kMaxStemBlockSize || blockSize % kStemStride != 0)
+  if (blockSize <= 0 || blockSize > kMaxStemBlockSize ||
+      blockSize % kStemStride != 0)
     verdict.fail(SparseAttnInvalidArgument,
                  "'block_size' must be a multiple of %d up to %d, but is %d",
                  kStemStride, kMaxStemBlockSize, blockSize);

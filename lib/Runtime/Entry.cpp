@@ -16,8 +16,9 @@ SparseAttnStatus sparseAttnRunProgram(SparseAttnProgram program,
   if (verdict.failed())
     return report("", verdict);
   Call(verdict, *context).runSteps([&](const SparseAttnContext &nested) {
-    SparseAttnStatus status = program(&nested, arguments, results,
-                     /*describeResults=*/context->workspace_needed != nullptr);
+    SparseAttnStatus status =
+        program(&nested, arguments, results,
+                /*describeResults=*/context->workspace_needed != nullptr);
     if (status != SparseAttnSuccess)
       verdict.fail(status, "%s", sparseAttnLastError());
   });
@@ -27,10 +28,9 @@ SparseAttnStatus sparseAttnRunProgram(SparseAttnProgram program,
 static void checkDeclared(Verdict &verdict, const char *name,
                           const DLTensor &declared, const DLTensor &given) {
   if (!sameType(declared.dtype, given.dtype))
-    verdict.fail(SparseAttnInvalidType,
-                 "'%s' must have element type %s, but has %s", name,
-                 describe(declared.dtype).c_str(),
-                 describe(given.dtype).c_str());
+    verdict.fail(
+        SparseAttnInvalidType, "'%s' must have element type %s, but has %s",
+        name, describe(declared.dtype).c_str(), describe(given.dtype).c_str());
   std::span<const int64_t> expected(declared.shape, declared.ndim);
   std::span<const int64_t> found(given.shape, given.ndim);
   if (!std::ranges::equal(expected, found, [](int64_t a, int64_t b) {
@@ -59,8 +59,13 @@ SparseAttnStatus sparseAttnBindTensor(const SparseAttnContext *context,
                                       const DLTensor *declared, DLTensor *given,
                                       bool describe, void *descriptor) {
   if (describe) {
-    *given = {nullptr,      context->device, declared->ndim, declared->dtype,
-              given->shape, nullptr,         0};
+    *given = {nullptr,
+              context->device,
+              declared->ndim,
+              declared->dtype,
+              given->shape,
+              nullptr,
+              0};
     std::copy_n(declared->shape, declared->ndim, given->shape);
   }
   Verdict verdict;

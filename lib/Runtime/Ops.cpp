@@ -9,7 +9,8 @@
 using namespace sparse_attn;
 using Access = Call::Access;
 
-static void boundLengths(Lengths &lengths, int64_t maxQueries, int64_t maxKeys) {
+static void boundLengths(Lengths &lengths, int64_t maxQueries,
+                         int64_t maxKeys) {
   lengths.queries.tighten(maxQueries, "max_seqlen_q");
   lengths.keys.tighten(maxKeys, "max_seqlen_k");
   lengths.keys.tighten(int64_t(kMaxKeyBlocks) * lengths.blockSize,
@@ -247,7 +248,8 @@ SparseAttnStatus sparseAttnStemTpd(const SparseAttnContext *context,
   return enter("stem_tpd", context, args);
 }
 
-SparseAttnStatus sparseAttnPagedPrefill(const SparseAttnContext *context,
-                                        const SparseAttnPagedPrefillArgs *args) {
+SparseAttnStatus
+sparseAttnPagedPrefill(const SparseAttnContext *context,
+                       const SparseAttnPagedPrefillArgs *args) {
   return enter("paged_prefill", context, args);
 }

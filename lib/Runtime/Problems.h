@@ -61,10 +61,9 @@ struct TableRow {
 
   /// `fetch(index)` gives a request; only a packed table needs the plan.
   template <typename Fetch>
-  SPARSE_ATTN_SHARED static TableRow get(const RowTable &table,
-                                         const Lengths &lengths,
-                                         const Plan &plan, int number,
-                                         Fetch fetch) {
+  SPARSE_ATTN_SHARED static TableRow
+  get(const RowTable &table, const Lengths &lengths, const Plan &plan,
+      int number, Fetch fetch) {
     TableRow found;
     found.slot = number % table.rows;
     found.head = number / table.rows % table.heads;

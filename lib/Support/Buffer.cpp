@@ -31,8 +31,8 @@ Buffer::Buffer(Verdict &verdict, DLDevice device, size_t bytes)
     memory.reset(static_cast<char *>(pointer), cudaFree);
 #endif
   if (!memory)
-    verdict.fail(SparseAttnDeviceError, "cannot allocate %zu bytes on %s", bytes,
-                 describe(device).c_str());
+    verdict.fail(SparseAttnDeviceError, "cannot allocate %zu bytes on %s",
+                 bytes, describe(device).c_str());
 }
 
 void Buffer::upload(Verdict &verdict, const void *from) {
@@ -76,7 +76,8 @@ double sparse_attn::timeOn(Verdict &verdict, DLDevice device,
   using Clock = std::chrono::steady_clock;
   Clock::time_point start = Clock::now();
   work();
-  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+  return std::chrono::duration<double, std::milli>(Clock::now() - start)
+      .count();
 }
 
 std::string sparse_attn::deviceName(DLDevice device) {

@@ -90,7 +90,8 @@ std::vector<Rule> test::randomRules(Random &random, int most) {
     rule.lowestIndex = uniform(random, 0, 1);
     rule.schedule = {float(uniform(random, 0, 12)) / 8,
                      float(uniform(random, 0, 4)) / 16, uniform(random, -5, 30),
-                     float(uniform(random, 0, 4)) / 32, uniform(random, -5, 30)};
+                     float(uniform(random, 0, 4)) / 32,
+                     uniform(random, -5, 30)};
   }
   return rules;
 }

@@ -11,8 +11,8 @@
 
 namespace sparse_attn::test {
 
-/// Mirrors host tensors on a device, and runs calls with a poisoned workspace of
-/// exactly the size that they ask for.
+/// Mirrors host tensors on a device, and runs calls with a poisoned workspace
+/// of exactly the size that they ask for.
 class Runner {
 public:
   using Op = std::function<SparseAttnStatus(const SparseAttnContext *)>;
@@ -58,10 +58,9 @@ protected:
 };
 
 #define INSTANTIATE_ON_BOTH_DEVICES(Suite)                                     \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values(kDLCPU, kDLCUDA),          \
-                           [](const auto &info) {                              \
-                             return info.param == kDLCPU ? "cpu" : "cuda";     \
-                           })
+  INSTANTIATE_TEST_SUITE_P(                                                    \
+      , Suite, testing::Values(kDLCPU, kDLCUDA),                               \
+      [](const auto &info) { return info.param == kDLCPU ? "cpu" : "cuda"; })
 
 #define EXPECT_OK(status)                                                      \
   EXPECT_EQ(status, SparseAttnSuccess) << sparseAttnLastError()

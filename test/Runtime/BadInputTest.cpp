@@ -30,8 +30,8 @@ protected:
       TestBatch batch = makeBatch();
       Prefill call(device(), batch);
       if (scored)
-        call.setPolicy(toPolicy({{Rule::Kind::TopK, 1}, {Rule::Kind::Diagonal}}),
-                       batch);
+        call.setPolicy(
+            toPolicy({{Rule::Kind::TopK, 1}, {Rule::Kind::Diagonal}}), batch);
       Tensor clean = Tensor(kF16, batch.q.shape).assign(call.run().out);
       spoil(batch, call);
       for (const Tensor &index : {batch.tables, batch.seqLens, batch.cuSeqlens})
@@ -127,7 +127,8 @@ TEST_P(BadInputTest, LogitsTooSmallForARequest) {
   }
   runner.context.validate = true;
   EXPECT_EQ(runner.run(sparseAttnStemTpd, args), SparseAttnBadData);
-  EXPECT_THAT(sparseAttnLastError(), HasSubstr("request 1: the number of keys"));
+  EXPECT_THAT(sparseAttnLastError(),
+              HasSubstr("request 1: the number of keys"));
 }
 
 TEST_P(BadInputTest, PagesThatAreNeverReadMayHoldAnything) {

@@ -257,19 +257,19 @@ TEST_P(HazardTest, ConcurrentCallsShareNothing) {
     TestBatch batch({{{300 * seed, 900}}}, random);
     Prefill alone(device(), batch);
     alone.setPolicy(kScoredPolicy, batch);
-    threads.emplace_back([batch, on = device(),
-                          expected = alone.run().out.values()] {
-      Prefill call(on, batch);
-      call.setPolicy(kScoredPolicy, batch);
+    threads.emplace_back(
+        [batch, on = device(), expected = alone.run().out.values()] {
+          Prefill call(on, batch);
+          call.setPolicy(kScoredPolicy, batch);
 #ifdef SPARSE_ATTN_WITH_CUDA
-      call.runner.context.stream = cudaStreamPerThread;
+          call.runner.context.stream = cudaStreamPerThread;
 #endif
-      EXPECT_OK(call.runner.prepare(call.op()));
-      for (int repeat = 0; repeat < 20; ++repeat)
-        EXPECT_OK(call.op()(&call.runner.context));
-      call.runner.collect();
-      EXPECT_EQ(call.out.values(), expected);
-    });
+          EXPECT_OK(call.runner.prepare(call.op()));
+          for (int repeat = 0; repeat < 20; ++repeat)
+            EXPECT_OK(call.op()(&call.runner.context));
+          call.runner.collect();
+          EXPECT_EQ(call.out.values(), expected);
+        });
   }
 }
 

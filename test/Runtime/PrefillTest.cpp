@@ -47,14 +47,14 @@ TEST_P(PrefillTest, MatchesReferenceOnRandomCalls) {
     Tensor mask, slopes;
     Prefill call(device(), batch);
     if (seed % 3 == 1) {
-      mask = Tensor(kU8, batch.blockShape(
-                             pick(random, {1, shape.kvHeads, shape.heads})));
+      mask = Tensor(
+          kU8, batch.blockShape(pick(random, {1, shape.kvHeads, shape.heads})));
       mask.fill([&] { return pick(random, {0, 1, 200}); });
       call.args.mask = call.runner.in(mask);
     } else if (seed % 3 == 2) {
-      std::vector<Rule> rules = {{Rule::Kind::First, uniform(random, 0, 2)},
-                                 {Rule::Kind(uniform(random, 1, 3)),
-                                  uniform(random, 0, 3)}};
+      std::vector<Rule> rules = {
+          {Rule::Kind::First, uniform(random, 0, 2)},
+          {Rule::Kind(uniform(random, 1, 3)), uniform(random, 0, 3)}};
       mask = referenceSelect(rules, Tensor(kBF16, batch.blockShape(1)),
                              shape.requests);
       call.setPolicy(toPolicy(rules), batch);
@@ -89,7 +89,9 @@ TEST_P(PrefillTest, LogitsThatGrowFromBlockToBlock) {
       TestBatch batch({{{40, 1000}}, type}, random);
       batch.q.slice(2, 0, 1).fill([&] { return uniform(random, 0, 1) * 8; });
       for (int j = 0; j < 1000; ++j)
-        batch.slot(batch.k, 0, j).slice(3, 0, 1).fill(step * std::floor(j / 100.0));
+        batch.slot(batch.k, 0, j)
+            .slice(3, 0, 1)
+            .fill(step * std::floor(j / 100.0));
       expectClose(Prefill(device(), batch).run(),
                   referenceAttention(batch, 1 / std::sqrt(128)));
     }
@@ -105,9 +107,8 @@ TEST_P(PrefillTest, LongContextWithValuesOfMeanOne) {
   batch.v = Tensor::normal(kF16, batch.v.shape, random, 1);
   // The first key outweighs the rest for one query, and comes last.
   batch.slot(batch.k, 0, 0).assign(batch.q.slice(0, 0, 1));
-  batch.q.slice(0, 0, 1).fill([q = batch.q.values(), i = 0]() mutable {
-    return 3 * q[i++];
-  });
+  batch.q.slice(0, 0, 1).fill(
+      [q = batch.q.values(), i = 0]() mutable { return 3 * q[i++]; });
   Attention expected = referenceAttention(batch, 0.125);
   expectClose(Prefill(device(), batch).run(), expected);
 

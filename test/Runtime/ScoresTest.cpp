@@ -35,10 +35,11 @@ TEST_P(ScoresTest, MatchesReferenceOnRandomBatches) {
     padded[2] += seed % 2;
     padded[3] += seed % 3;
     float lambda = seed % 3 ? 0.3f : 20;
-    EXPECT_LE(relativeError(
-                  stemScores(device(), batch, padded, blockSize, lambda).values(),
-                  referenceScores(batch, padded, blockSize, lambda)),
-              kTolerance);
+    EXPECT_LE(
+        relativeError(
+            stemScores(device(), batch, padded, blockSize, lambda).values(),
+            referenceScores(batch, padded, blockSize, lambda)),
+        kTolerance);
   }
 }
 

@@ -57,7 +57,8 @@ TEST_P(SelectTest, MatchesReferenceOnRandomPolicies) {
                           uniform(random, keys / 2, 2 * keys)});
     }
     std::vector<Rule> rules = randomRules(random, 4);
-    Tensor scores = randomScores({2, columns > 3000 ? 1 : 2, rows, columns}, random);
+    Tensor scores =
+        randomScores({2, columns > 3000 ? 1 : 2, rows, columns}, random);
     ASSERT_EQ(select(rules, scores, requests, blockSize).values(),
               referenceSelect(rules, scores, requests, blockSize).values());
   }
@@ -68,7 +69,8 @@ TEST_P(SelectTest, PackedBitsHoldTheSameBlocks) {
     Random random(columns);
     std::vector<RequestLengths> requests = {
         {130, 128 * columns}, {0, 50}, {1, 4000}, {256, 7000}};
-    const std::pair<int, int> owners[] = {{0, 0}, {0, 1}, {2, 0}, {3, 0}, {3, 1}};
+    const std::pair<int, int> owners[] = {
+        {0, 0}, {0, 1}, {2, 0}, {3, 0}, {3, 1}};
     std::vector<Rule> rules = {{Rule::Kind::Stem}, {Rule::Kind::Window, 2}};
     Tensor padded = randomScores({4, 2, 2, columns}, random);
     Tensor expected = referenceSelect(rules, padded, requests);
@@ -85,8 +87,9 @@ TEST_P(SelectTest, PackedBitsHoldTheSameBlocks) {
     for (int row = 0; row < 5; ++row)
       for (int h = 0; h < 2; ++h)
         for (int j = 0; j < columns; ++j)
-          ASSERT_EQ(int(bits.get({h, row, 1 + j / 32})) >> j % 32 & 1,
-                    expected.get({owners[row].first, h, owners[row].second, j}));
+          ASSERT_EQ(
+              int(bits.get({h, row, 1 + j / 32})) >> j % 32 & 1,
+              expected.get({owners[row].first, h, owners[row].second, j}));
   }
 }
 

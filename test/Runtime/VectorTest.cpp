@@ -108,7 +108,8 @@ private:
 /// Runs in the repository's root.
 TEST_P(VectorTest, AllPass) {
   int count = 0;
-  for (const auto &entry : std::filesystem::directory_iterator("test/vectors")) {
+  for (const auto &entry :
+       std::filesystem::directory_iterator("test/vectors")) {
     SCOPED_TRACE(entry.path());
     Vector(entry.path(), device()).check();
     ++count;

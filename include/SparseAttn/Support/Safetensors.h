@@ -31,8 +31,7 @@ Contents parse(Verdict &verdict, std::string_view file);
 
 /// The start of a file, which the bytes of the tensors must follow in the order
 /// given.
-std::string
-makeHeader(std::span<const std::pair<std::string, Tensor>> tensors);
+std::string makeHeader(std::span<const std::pair<std::string, Tensor>> tensors);
 
 /// These give nothing for a type that the other side lacks.
 std::optional<DLDataType> toDataType(std::string_view dtype);

@@ -94,9 +94,9 @@ static void scoreStrip(const ScoresProblem &problem, int number, int kvHead) {
   for (int column = 0; column < blocks; column += kTileSide) {
     int width = std::min(blocks - column, kTileSide);
     int firstBlock = request.firstKeyBlock + column;
-    products = Eigen::RowVectorXf::Map(problem.biases.at(kvHead, firstBlock),
-                                       width)
-                   .replicate(entries, 1);
+    products =
+        Eigen::RowVectorXf::Map(problem.biases.at(kvHead, firstBlock), width)
+            .replicate(entries, 1);
     for (int depth = 0; depth < problem.depth(); depth += kTileSide) {
       load(queries, problem.pooledQueries, firstQuery, entries, depth);
       load(keys, problem.pooledKeys, firstBlock, width, depth);
@@ -129,12 +129,11 @@ Fault cpu::run(const SparseAttnContext &context, const ScoresProblem &problem) {
       computeBiases(problem, index, kvHead);
 
   const RowTable &scores = problem.scores;
-  team.forEach(TableRow::count(scores, problem.lengths.requests), 4096,
-               [&](int number) {
-                 TableRow row = problem.tableRow(number);
-                 std::fill_n(row.in<Half>(scores), scores.columns,
-                             kBF16MinusInfinity);
-               });
+  team.forEach(
+      TableRow::count(scores, problem.lengths.requests), 4096, [&](int number) {
+        TableRow row = problem.tableRow(number);
+        std::fill_n(row.in<Half>(scores), scores.columns, kBF16MinusInfinity);
+      });
   team.forEach(int64_t(problem.stripCapacity()) * kvHeads, 1,
                [&](int i) { scoreStrip(problem, i / kvHeads, i % kvHeads); });
   return {};

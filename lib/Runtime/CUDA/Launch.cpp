@@ -93,8 +93,7 @@ Fault Launcher::finish(const Plan &plan) {
 }
 
 bool gpu::describeToTma(CUtensorMap &map, const Half *data,
-                             std::span<const int> sizes,
-                             std::span<const int64_t> strides, int boxRows) {
+                        std::initializer_list<TmaDimension> dimensions) {
   // Looked up at run time, so that the library loads where there is no driver.
   static const auto encode = [] {
     void *function = nullptr;
@@ -102,22 +101,24 @@ bool gpu::describeToTma(CUtensorMap &map, const Half *data,
                                      cudaEnableDefault);
     return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
   }();
-  constexpr int kMaxRank = 4;
+  constexpr int kMaxRank = 5;
   cuuint64_t extents[kMaxRank], byteStrides[kMaxRank];
-  const cuuint32_t box[kMaxRank] = {kPanelColumns, cuuint32_t(boxRows), 1, 1};
-  const cuuint32_t steps[kMaxRank] = {1, 1, 1, 1};
-  for (size_t i = 0; i < sizes.size(); ++i) {
-    // The stride of a dimension of one means nothing, and can be anything.
-    int64_t stride = sizes[i] == 1 ? kPanelColumns : strides[i];
-    if (sizes[i] == 0 || stride <= 0)
+  cuuint32_t box[kMaxRank], steps[kMaxRank];
+  int rank = 0;
+  for (const TmaDimension &dimension : dimensions) {
+    // Coordinates are signed 32-bit numbers.
+    if (dimension.size <= 0 || dimension.size > INT32_MAX ||
+        dimension.stride <= 0)
       return false;
-    extents[sizes.size() - 1 - i] = sizes[i];
-    byteStrides[sizes.size() - 1 - i] = stride * sizeof(Half);
+    extents[rank] = dimension.size;
+    byteStrides[rank] = dimension.stride * sizeof(Half);
+    box[rank] = dimension.box;
+    steps[rank++] = 1;
   }
-  return encode && encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, sizes.size(),
-                  const_cast<Half *>(data), extents, byteStrides + 1, box,
-                  steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                  CU_TENSOR_MAP_SWIZZLE_128B,
-                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+  return encode &&
+         encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank,
+                const_cast<Half *>(data), extents, byteStrides + 1, box, steps,
+                CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
 }

@@ -56,19 +56,18 @@ private:
   int multiprocessors = 0;
 };
 
-/// The width of the 128-byte swizzle, in 16-bit values.
-inline constexpr int kPanelColumns = 64;
+/// One pattern of the 128-byte swizzle, in 16-bit values.
+inline constexpr int kPanelRows = 8, kPanelColumns = 64;
 
-/// Describes a tensor to TMA, for boxes that are one panel wide and `boxRows`
-/// tall. Coordinates go innermost first. Returns false if TMA cannot address it.
+struct TmaDimension {
+  int64_t size, stride;
+  int box;
+};
+
+/// Describes a tensor to TMA, innermost dimension first. Returns false if TMA
+/// cannot address it.
 bool describeToTma(CUtensorMap &map, const Half *data,
-                   std::span<const int> sizes, std::span<const int64_t> strides,
-                   int boxRows);
-
-template <typename T, int Rank>
-bool describeToTma(CUtensorMap &map, const View<T, Rank> &view, int boxRows) {
-  return describeToTma(map, view.data, view.size, view.stride, boxRows);
-}
+                   std::initializer_list<TmaDimension> dimensions);
 
 } // namespace sparse_attn::gpu
 

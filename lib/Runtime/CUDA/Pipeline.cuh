@@ -17,20 +17,27 @@ SPARSE_ATTN_DEVICE uint32_t sharedAddress(const void *pointer) {
 
 inline constexpr int kTileRows = 128;
 inline constexpr int kPanelRowBytes = kPanelColumns * sizeof(Half);
-inline constexpr int kPanelBytes = kTileRows * kPanelRowBytes;
+inline constexpr int kPanelBytes = kPanelRows * kPanelRowBytes;
 
-/// 128 rows of 16-bit values, cut into panels of 64 columns in the 128-byte
-/// swizzle: the layout that TMA writes and WGMMA reads.
+/// 128 rows of 16-bit values as TMA writes them and WGMMA reads them: cut into
+/// swizzled panels, with those of each band of rows side by side.
 template <int Columns>
-struct alignas(1024) SharedTile {
+struct alignas(kPanelBytes) SharedTile {
   static constexpr int kPanels = Columns / kPanelColumns;
+  static constexpr int kBandBytes = kPanels * kPanelBytes;
   static constexpr int kRowVectors = Columns / kVectorHalves;
 
-  char panels[kPanels][kTileRows][kPanelRowBytes];
+  char bands[kTileRows / kPanelRows][kPanels][kPanelRows][kPanelRowBytes];
+
+  /// Where the band of `row` starts.
+  SPARSE_ATTN_DEVICE void *band(unsigned row) {
+    return bands[row / kPanelRows];
+  }
 
   /// The address of the 16 bytes at position `vector` of a row.
-  SPARSE_ATTN_DEVICE char *at(int row, int vector) {
-    return &panels[unsigned(vector) / 8][row][((vector ^ row) & 7) * 16];
+  SPARSE_ATTN_DEVICE char *at(unsigned row, unsigned vector) {
+    return &bands[row / kPanelRows][vector / 8][row % kPanelRows]
+                 [(vector ^ row) % 8 * 16];
   }
 };
 

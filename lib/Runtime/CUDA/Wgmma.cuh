@@ -30,11 +30,13 @@ SPARSE_ATTN_DEVICE constexpr int columnOffset(int i) {
 }
 SPARSE_ATTN_DEVICE int laneColumn() { return laneId() % 4 * 2; }
 
-/// Names an operand in a SharedTile, from its first row on.
+/// Names an operand in a tile, from row `firstRow` on.
+template <int Columns>
 class Descriptor {
 public:
-  SPARSE_ATTN_DEVICE explicit Descriptor(const void *start)
-      : address(sharedAddress(start) >> 4) {}
+  SPARSE_ATTN_DEVICE explicit Descriptor(SharedTile<Columns> &tile,
+                                         int firstRow = 0)
+      : address(sharedAddress(tile.band(firstRow)) >> 4) {}
 
   /// The operand of step `step` when the depth runs along a row.
   SPARSE_ATTN_DEVICE uint64_t alongRow(int step) const {
@@ -43,16 +45,17 @@ public:
   }
   /// The same when it runs down the rows; the product must transpose.
   SPARSE_ATTN_DEVICE uint64_t downRows(int step) const {
-    return at(step * kDepth * kPanelRowBytes);
+    return at(step * kDepth / kPanelRows * kBandBytes);
   }
 
 private:
+  static constexpr int kBandBytes = SharedTile<Columns>::kBandBytes;
+
   SPARSE_ATTN_DEVICE uint64_t at(int bytes) const {
     constexpr uint32_t kPanelStride = (kPanelBytes >> 4) << 16;
-    constexpr uint64_t kEightRowStride = uint64_t(8 * kPanelRowBytes >> 4) << 32;
+    constexpr uint64_t kBandStride = uint64_t(kBandBytes >> 4) << 32;
     constexpr uint64_t kSwizzle128 = uint64_t(1) << 62;
-    return (address + kPanelStride + (bytes >> 4)) | kEightRowStride |
-           kSwizzle128;
+    return (address + kPanelStride + (bytes >> 4)) | kBandStride | kSwizzle128;
   }
 
   uint32_t address;

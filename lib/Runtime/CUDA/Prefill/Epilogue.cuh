@@ -60,8 +60,8 @@ storeRows(const PrefillProblem &problem, const Task &task, int firstRow,
   constexpr int kRowVectors = SharedTile<HeadSize>::kRowVectors;
   int vector = laneId() % kRowVectors;
   int queries = task.queries;
-  Half *out = problem.out.at(task.firstToken, task.head, 0) +
-              vector * kVectorHalves;
+  Half *out =
+      problem.out.at(task.firstToken, task.head, 0) + vector * kVectorHalves;
 #pragma unroll
   for (int i = 0; i < wgmma::kWarpRows; i += kWarpSize / kRowVectors) {
     int row = firstRow + i + laneId() / kRowVectors;

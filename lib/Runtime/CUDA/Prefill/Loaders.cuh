@@ -32,7 +32,7 @@ public:
       for (int i = 0; i < kEach; ++i) {
         uint64_t from = __shfl_sync(kAllLanes, addresses[i], row);
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
-                         to + i * kWarpSize * kPanelRowBytes),
+                         to + i * kWarpSize * HeadSize * int(sizeof(Half))),
                      "l"(from + vector * 16), "r"(from ? 16 : 0)
                      : "memory");
       }
@@ -91,20 +91,20 @@ private:
 
   /// Each lane copies one box. TMA fills those of a bad page with zeros.
   SPARSE_ATTN_DEVICE void copyBoxes(Task &task, int block) {
-    int row = laneId() / Tile::kPanels * params.boxRows;
-    int panel = laneId() % Tile::kPanels;
+    int row = laneId() * params.boxRows;
     Batch::Slot slot = {};
     if (row < kTileRows)
       slot = locate(task, block * kBlockSize + row);
     Tile &tile = acquire(block);
     uint64_t *barrier = pipe().publishAfter(step, sizeof(Tile));
     if (row < kTileRows) {
-      const int32_t box[] = {panel * kPanelColumns, slot.offset, task.kvHead,
-                             slot.page};
+      const CacheMap &cache = isKeys ? params.k : params.v;
+      int start = slot.page < 0 ? -1
+                                : slot.page * cache.pageStep +
+                                      task.kvHead * cache.headStep;
+      const int32_t box[] = {0, 0, 0, slot.offset / kPanelRows, start};
       ptx::cp_async_bulk_tensor(ptx::space_cluster, ptx::space_global,
-                                tile.panels[panel][row],
-                                isKeys ? &params.kMap : &params.vMap, box,
-                                barrier);
+                                tile.band(row), &cache.map, box, barrier);
     }
   }
 

@@ -138,7 +138,7 @@ private:
   }
 
   SPARSE_ATTN_DEVICE void score(unsigned at) {
-    wgmma::Descriptor keys(&storage.k[storage.kPipe.stage(at)]);
+    wgmma::Descriptor keys(storage.k[storage.kPipe.stage(at)]);
     wgmma::fence();
 #pragma unroll
     for (int i = 0; i < kQuerySteps; ++i)
@@ -148,7 +148,7 @@ private:
   }
 
   SPARSE_ATTN_DEVICE void mix(unsigned at) {
-    wgmma::Descriptor values(&storage.v[storage.vPipe.stage(at)]);
+    wgmma::Descriptor values(storage.v[storage.vPipe.stage(at)]);
     wgmma::fence();
 #pragma unroll
     for (int i = 0; i < kKeySteps; ++i)

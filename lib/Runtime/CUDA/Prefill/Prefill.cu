@@ -15,8 +15,9 @@ using namespace sparse_attn::gpu;
 using namespace sparse_attn::gpu::prefill;
 
 template <typename Element, int HeadSize, bool Biased>
-static __global__ __launch_bounds__(kThreads, 1) void prefillKernel(
-    const __grid_constant__ Params params) {
+static __global__
+__launch_bounds__(kThreads,
+                  1) void prefillKernel(const __grid_constant__ Params params) {
   extern __shared__ __align__(1024) char shared[];
   auto &storage = *reinterpret_cast<Storage<HeadSize> *>(shared);
   if (threadIdx.x == 0)
@@ -26,7 +27,8 @@ static __global__ __launch_bounds__(kThreads, 1) void prefillKernel(
 
   int warp = warpId();
   if (warp < kComputeWarps) {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kComputeRegisters));
+    asm volatile(
+        "setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kComputeRegisters));
     Mainloop<Element, HeadSize, Biased>(params.problem, storage, warp).run();
   } else {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kLoadRegisters));
@@ -62,13 +64,38 @@ static void launchPrefill(Launcher &launcher, const Params &params) {
     launchPrefill<Element, 128>(launcher, params);
 }
 
+static bool describeCache(CacheMap &result, const View<const Half, 4> &cache,
+                          int boxRows) {
+  auto [pages, heads, pageSize, headSize] = cache.size;
+  // The stride of a dimension of one means nothing, and can be anything.
+  int64_t pageStride = pages > 1 ? cache.stride[0] : 0;
+  int64_t headStride = heads > 1 ? cache.stride[1] : 0;
+  if (pages == 0 || pageStride < 0 || headStride < 0)
+    return false;
+  int64_t unit =
+      std::max<int64_t>(std::gcd(pageStride, headStride), kVectorHalves);
+  result.pageStep = int(pageStride / unit);
+  result.headStep = int(headStride / unit);
+  int panels = headSize / kPanelColumns;
+  return describeToTma(
+      result.map, cache.data,
+      {{kPanelColumns, 1, kPanelColumns},
+       {kPanelRows, cache.stride[2], kPanelRows},
+       {panels, kPanelColumns, panels},
+       {pageSize / kPanelRows, cache.stride[2] * kPanelRows,
+        boxRows / kPanelRows},
+       {((pages - 1) * pageStride + (heads - 1) * headStride) / unit + 1, unit,
+        1}});
+}
+
 /// Returns the rows in a box, or 0 if the caches do not suit TMA.
 static int describeCaches(Params &params) {
   const Batch &batch = params.problem.batch;
-  // A box lies in one page and one block, and covers whole swizzle patterns.
+  // A box lies in one page and one block, and covers whole panels.
   int boxRows = std::gcd(batch.pageSize(), kBlockSize);
-  bool suits = boxRows >= 8 && describeToTma(params.kMap, batch.k, boxRows) &&
-               describeToTma(params.vMap, batch.v, boxRows);
+  bool suits = boxRows >= kPanelRows &&
+               describeCache(params.k, batch.k, boxRows) &&
+               describeCache(params.v, batch.v, boxRows);
   return suits ? boxRows : 0;
 }
 

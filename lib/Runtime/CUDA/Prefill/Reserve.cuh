@@ -52,10 +52,8 @@ public:
 
 private:
   SPARSE_ATTN_DEVICE uint32_t &word(int i) {
-    int row = i / 2;
-    return reinterpret_cast<uint32_t *>(
-        storage.out.panels[row / wgmma::kWarpRows]
-                          [firstRow + row % wgmma::kWarpRows])[laneId()];
+    return static_cast<uint32_t *>(
+        storage.out.band(firstRow))[i / 2 * kWarpSize + laneId()];
   }
 
   Storage<HeadSize> &storage;

@@ -33,9 +33,8 @@ SPARSE_ATTN_DEVICE void describeTask(const PrefillProblem &problem, int number,
     return;
   }
   unsigned sectionKeys = kSectionBytes / (2 * sizeof(Half)) / batch.headSize();
-  unsigned sectionKvHeads =
-      std::clamp<unsigned>(sectionKeys / std::max(plan.header->longestKeys, 1),
-                           1, batch.kvHeads());
+  unsigned sectionKvHeads = std::clamp<unsigned>(
+      sectionKeys / std::max(plan.header->longestKeys, 1), 1, batch.kvHeads());
   unsigned sectionHeads = sectionKvHeads * batch.groupSize();
   unsigned firstHead = number / (sectionHeads * rows) * sectionHeads;
   unsigned within = number - firstHead * rows;

@@ -14,8 +14,15 @@ inline constexpr int kComputeWarps = 2 * wgmma::kWarps;
 inline constexpr int kThreads = 3 * wgmma::kThreads;
 inline constexpr int kComputeRegisters = 232, kLoadRegisters = 40;
 
+/// A cache as TMA sees it. One box brings whole rows of a page, which takes
+/// four of TMA's five dimensions, so pages and heads share the last.
+struct CacheMap {
+  CUtensorMap map;
+  int pageStep, headStep;
+};
+
 struct Params {
-  CUtensorMap kMap, vMap;
+  CacheMap k, v;
   PrefillProblem problem;
   /// The rows that one TMA copy brings. With 0, rows are gathered one by one.
   int boxRows;

@@ -139,8 +139,10 @@ private:
 template <typename Element, int HeadSize>
 __global__ __launch_bounds__(
     Pooler<Element, HeadSize>::kThreads,
-    1024 / Pooler<Element, HeadSize>::kThreads) void poolKernel(const __grid_constant__
-                                                   ScoresProblem problem) {
+    1024 /
+        Pooler<Element,
+               HeadSize>::kThreads) void poolKernel(const __grid_constant__
+                                                        ScoresProblem problem) {
   __shared__ uint32_t largest[kMaxStemBlockSize / kStemStride];
   awaitInputs();
   Pooler<Element, HeadSize> pooler(problem);
@@ -172,7 +174,8 @@ static __global__ __launch_bounds__(kBiasThreads) void biasKernel(
     return;
 
   int count = blocks * problem.runs();
-  const float *magnitudes = problem.magnitudes.at(kvHead, request.firstKeyBlock);
+  const float *magnitudes =
+      problem.magnitudes.at(kvHead, request.firstKeyBlock);
   auto sumOf = [&](auto term) {
     double sum = 0;
 #pragma unroll 4

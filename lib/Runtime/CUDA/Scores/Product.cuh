@@ -55,11 +55,12 @@ static __global__ __launch_bounds__(kProductThreads, 2) void productKernel(
   int warp = warpId();
   if (warp == kProductWarps) {
     bool isKeys = laneId() == 1;
-    int row = isKeys ? request.firstKeyBlock + firstColumn
-                     : request.firstRow * problem.batch.groupSize() + firstEntry;
+    int row = isKeys
+                  ? request.firstKeyBlock + firstColumn
+                  : request.firstRow * problem.batch.groupSize() + firstEntry;
     for (unsigned step = 0; step < steps; ++step) {
       pipe.awaitEmpty(step);
-      uint64_t *barrier = pipe.publishAfter(step, 2 * kPanelBytes);
+      uint64_t *barrier = pipe.publishAfter(step, 2 * sizeof(storage.keys[0]));
       const int32_t box[] = {int(step) * kPanelColumns, row, kvHead};
       if (laneId() < 2)
         ptx::cp_async_bulk_tensor(
@@ -73,9 +74,9 @@ static __global__ __launch_bounds__(kProductThreads, 2) void productKernel(
   float products[kTileRows / 2] = {};
   for (unsigned step = 0; step < steps; ++step) {
     int stage = pipe.stage(step);
-    wgmma::Descriptor queries(
-        storage.queries[stage].panels[0][warp / wgmma::kWarps * wgmma::kRows]);
-    wgmma::Descriptor keys(&storage.keys[stage]);
+    wgmma::Descriptor queries(storage.queries[stage],
+                              warp / wgmma::kWarps * wgmma::kRows);
+    wgmma::Descriptor keys(storage.keys[stage]);
     pipe.awaitFull(step);
     wgmma::fence();
 #pragma unroll

@@ -55,9 +55,14 @@ static void launchProduct(Verdict &verdict, Launcher &launcher,
   ProductParams params = {};
   params.problem = problem;
   params.columnTiles = problem.columnTiles();
-  if (!describeToTma(params.queryMap, problem.pooledQueries,
-                              kTileRows) ||
-      !describeToTma(params.keyMap, problem.pooledKeys, kTileRows))
+  auto describe = [](CUtensorMap &map, const View<Half, 3> &pooled) {
+    return describeToTma(map, pooled.data,
+                         {{pooled.size[2], 1, kPanelColumns},
+                          {pooled.size[1], pooled.stride[1], kTileRows},
+                          {pooled.size[0], pooled.stride[0], 1}});
+  };
+  if (!describe(params.queryMap, problem.pooledQueries) ||
+      !describe(params.keyMap, problem.pooledKeys))
     verdict.fail(SparseAttnDeviceError,
                  "the CUDA driver refused a tensor map of the workspace");
   launcher.launch<productKernel>(

@@ -54,7 +54,8 @@ struct BitSlices {
   }
 
 private:
-  /// One level of a transposition: swaps the off-diagonal `Side` x `Side` blocks.
+  /// One level of a transposition: swaps the off-diagonal `Side` x `Side`
+  /// blocks.
   template <int Side>
   SPARSE_ATTN_DEVICE void swapBlocks(uint32_t lowBits) {
 #pragma unroll

@@ -1,7 +1,7 @@
 //===- Select.cu - A whole policy in one kernel ---------------------------===//
 //
-// A team of threads takes one row, and each thread whole words of it. Scores are
-// read once, into registers.
+// A team of threads takes one row, and each thread whole words of it. Scores
+// are read once, into registers.
 //
 //===----------------------------------------------------------------------===//
 
@@ -217,7 +217,7 @@ Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
         {ceilDiv(rows, WarpTeam::kTeamsPerBlock), WarpTeam::kMaxThreads},
         problem, hasPlan);
   else
-    launcher.launch<selectKernel<BlockTeam, 2>>({rows, ceilDiv(words, 2 * kWarpSize) * kWarpSize}, problem,
-                                                hasPlan);
+    launcher.launch<selectKernel<BlockTeam, 2>>(
+        {rows, ceilDiv(words, 2 * kWarpSize) * kWarpSize}, problem, hasPlan);
   return launcher.finish(problem.plan);
 }
