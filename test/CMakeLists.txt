@@ -28,3 +28,15 @@ sparse_attn_add_unit_tests(runtime-tests
   Runtime/SelectTest.cpp
   Runtime/VectorTest.cpp)
 target_link_libraries(runtime-tests PRIVATE nlohmann_json::nlohmann_json)
+
+if(SPARSE_ATTN_COMPILER)
+  sparse_attn_add_unit_tests(compiler-tests Compiler/ProgramTest.cpp)
+  target_link_libraries(compiler-tests PRIVATE SparseAttnCompiler)
+
+  # Its Python also needs examples/requirements.txt.
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
+  add_test(NAME lit COMMAND
+    Python::Interpreter ${LLVM_TOOLS_BINARY_DIR}/lit --verbose
+    ${CMAKE_CURRENT_SOURCE_DIR} --param build=${PROJECT_BINARY_DIR}
+    --param llvm_tools=${LLVM_TOOLS_BINARY_DIR})
+endif()

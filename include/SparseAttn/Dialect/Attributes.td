@@ -1,0 +1,84 @@
+//===- Attributes.td - Budgets and folded policies ---------*- tablegen -*-===//
+
+#ifndef SPARSEATTN_DIALECT_ATTRIBUTES_TD
+#define SPARSEATTN_DIALECT_ATTRIBUTES_TD
+
+include "SparseAttn/Dialect/Dialect.td"
+include "mlir/IR/EnumAttr.td"
+
+def SparseAttn_Ties : I32Enum<"Ties", "what a top-k does with equal scores", [
+    I32EnumCase<"All", 0, "all">,
+    I32EnumCase<"LowestIndex", 1, "lowest_index">]> {
+  let cppNamespace = "::sparse_attn";
+}
+def SparseAttn_TiesAttr : EnumAttr<SparseAttn_Dialect, SparseAttn_Ties, "ties">;
+
+class SparseAttn_Attr<string name, string attrMnemonic>
+    : AttrDef<SparseAttn_Dialect, name> {
+  let mnemonic = attrMnemonic;
+  let genVerifyDecl = 1;
+}
+
+class SparseAttn_ScheduleReal<string member>
+    : DefaultValuedParameter<"::sparse_attn::Real",
+          "::sparse_attn::Real{::sparse_attn::kDefaultSchedule." # member # "}">;
+class SparseAttn_ScheduleInt<string member>
+    : DefaultValuedParameter<"int64_t",
+                             "::sparse_attn::kDefaultSchedule." # member>;
+
+def SparseAttn_StemScheduleAttr
+    : SparseAttn_Attr<"StemSchedule", "stem_schedule"> {
+  let summary = "a budget that grows with the prompt and decays along it";
+  let description = [{
+    For a prompt of `P` blocks, the budget starts at `k`: `P` below 56 blocks,
+    `P * rate_medium + bias_medium` below 160, and `P * rate_large + bias_large`
+    from there. It falls linearly to `alpha * k` at the prompt's last row.
+
+    ```mlir
+    #sparse_attn.stem_schedule<alpha = 0.7>
+    ```
+  }];
+  let parameters = (ins
+    SparseAttn_ScheduleReal<"alpha">:$alpha,
+    SparseAttn_ScheduleReal<"k_block_num_rate_medium">:$k_block_num_rate_medium,
+    SparseAttn_ScheduleInt<"k_block_num_bias_medium">:$k_block_num_bias_medium,
+    SparseAttn_ScheduleReal<"k_block_num_rate_large">:$k_block_num_rate_large,
+    SparseAttn_ScheduleInt<"k_block_num_bias_large">:$k_block_num_bias_large
+  );
+  let assemblyFormat = "`<` struct(params) `>`";
+  let builders = [AttrBuilder<(ins "const SparseAttnStemSchedule &":$value)>];
+  let extraClassDeclaration = "SparseAttnStemSchedule getValue() const;";
+}
+
+def SparseAttn_TopKAttr : SparseAttn_Attr<"TopK", "top_k"> {
+  let summary = "one top-k rule of a folded policy";
+  let parameters = (ins
+    "::mlir::Attribute":$budget,
+    DefaultValuedParameter<"::sparse_attn::Ties",
+                           "::sparse_attn::Ties::All">:$ties
+  );
+  let assemblyFormat = "`<` custom<Budget>($budget) (`,` $ties^)? `>`";
+}
+
+def SparseAttn_RetentionAttr : SparseAttn_Attr<"Retention", "retention"> {
+  let summary = "a policy in normal form";
+  let description = [{
+    The union of one rule of each positional kind, and of the top-k rules that
+    cannot merge. A rule that is left out keeps nothing.
+
+    ```mlir
+    #sparse_attn.retention<first = 4, window = 4, top_k = [#sparse_attn.top_k<8>]>
+    ```
+  }];
+  let parameters = (ins
+    DefaultValuedParameter<"int64_t", "0">:$first,
+    DefaultValuedParameter<"int64_t", "0">:$window,
+    DefaultValuedParameter<"bool", "false">:$diagonal,
+    DefaultValuedParameter<"int64_t", "0">:$all_up_to,
+    OptionalParameter<"::mlir::ArrayAttr">:$top_k
+  );
+  let assemblyFormat = "`<` struct(params) `>`";
+  let builders = [AttrBuilder<(ins "const SparseAttnPolicy &":$value)>];
+}
+
+#endif // SPARSEATTN_DIALECT_ATTRIBUTES_TD

@@ -1,0 +1,32 @@
+//===- Interfaces.td - Ops that become runtime calls -------*- tablegen -*-===//
+
+#ifndef SPARSEATTN_DIALECT_INTERFACES_TD
+#define SPARSEATTN_DIALECT_INTERFACES_TD
+
+include "mlir/IR/OpBase.td"
+
+def SparseAttn_RuntimeOpInterface : OpInterface<"RuntimeOp"> {
+  let cppNamespace = "::sparse_attn";
+  let description = [{
+    An op that is one call into the runtime. Verification, bufferization,
+    planning and lowering know ops through this interface alone.
+  }];
+  let methods = [
+    InterfaceMethod<"Returns the call, with a value for each of its tensors.",
+      "::sparse_attn::RuntimeCall", "getRuntimeCall">,
+    InterfaceMethod<[{
+        Builds the shape of the output that has rank `rank` and element type
+        `element`, from operands that are memrefs. A size is null if nothing
+        determines it.
+      }],
+      "::llvm::SmallVector<::mlir::Value>", "buildOutputShape",
+      (ins "::mlir::OpBuilder &":$builder, "int64_t":$rank,
+           "::mlir::Type":$element)>,
+    InterfaceMethod<"Returns the buffers that the op writes.",
+      "::mlir::MutableOperandRange", "getOutsMutable">,
+    InterfaceMethod<"Returns the arena and the offset of the op's scratch.",
+      "::mlir::MutableOperandRange", "getScratchMutable">
+  ];
+}
+
+#endif // SPARSEATTN_DIALECT_INTERFACES_TD

@@ -1,0 +1,73 @@
+//===- Passes.td - From policies to runtime calls ----------*- tablegen -*-===//
+
+#ifndef SPARSEATTN_TRANSFORMS_PASSES_TD
+#define SPARSEATTN_TRANSFORMS_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def DecomposePass : Pass<"sparse-attn-decompose"> {
+  let summary = "Rewrite named policies as policy ops and a select";
+  let description = [{
+    `stem_tpd` becomes `select` on a union of `keep_top_k`, `keep_first` and
+    `keep_window`, so that later passes know one mechanism.
+  }];
+}
+
+def FoldRetentionPass : Pass<"sparse-attn-fold-retention"> {
+  let summary = "Fold each policy to its normal form, and into attention";
+  let description = [{
+    Each policy becomes one `retain`. Of two rules of one kind the larger wins,
+    and a window of two blocks covers the diagonal.
+
+    A policy that needs no scores moves into the attention op that it selects
+    for, which then needs no mask. One that covers the op's declared length makes
+    it dense. Scoring and selection that nothing uses any more are erased.
+  }];
+}
+
+def PackSelectionPass : Pass<"sparse-attn-pack-selection"> {
+  let summary = "Give scores and masks their compact forms between our own ops";
+  let description = [{
+    Attention reads bits in place of bytes, which also carry the poison of bad
+    data. Where scoring, selection and attention share their offsets and nothing
+    else looks, the rows of all requests are packed end to end, so that one long
+    request does not pad the short ones.
+  }];
+}
+
+def BufferizePass : Pass<"sparse-attn-bufferize", "::mlir::ModuleOp"> {
+  let summary = "Run one-shot bufferization, with free strides for arguments";
+  let dependentDialects = [
+    "::mlir::bufferization::BufferizationDialect",
+    "::mlir::memref::MemRefDialect"
+  ];
+}
+
+def PlanWorkspacePass : Pass<"sparse-attn-plan-workspace", "::mlir::ModuleOp"> {
+  let summary = "Move all memory to the caller";
+  let description = [{
+    Each function with runtime ops gains an argument for each result, and a last
+    one for the arena. Intermediates become views of the arena, in slots that are
+    reused by liveness, and each op's scratch starts after the slots that are
+    live at it. A companion function gives the shapes of the results.
+
+    Buffers may live on a GPU, so an op that would touch one from the host is an
+    error.
+  }];
+}
+
+def LowerToRuntimePass
+    : Pass<"sparse-attn-lower-to-runtime", "::mlir::ModuleOp"> {
+  let summary = "Call the runtime's C ABI, and give each function a C entry";
+  let description = [{
+    A planned function `@f` becomes `@f.body`, which takes a context and returns
+    the first status that is a failure. `@sparse_attn_f` is its entry, of type
+    `SparseAttnEntry`: it checks its tensors against the declared types.
+  }];
+  let dependentDialects = [
+    "::mlir::cf::ControlFlowDialect",
+    "::mlir::LLVM::LLVMDialect"
+  ];
+}
+
+#endif // SPARSEATTN_TRANSFORMS_PASSES_TD

@@ -1,0 +1,4 @@
+sparse_attn_add_mlir_library(SparseAttnCompiler Program.cpp)
+target_link_libraries(SparseAttnCompiler
+  PUBLIC SparseAttnTransforms
+  INTERFACE SparseAttnRuntimeStatic)

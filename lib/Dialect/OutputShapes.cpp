@@ -1,0 +1,91 @@
+//===- OutputShapes.cpp - The shapes of outputs, as IR --------------------===//
+
+#include "SparseAttn/Dialect/Dialect.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+using namespace mlir;
+using namespace sparse_attn;
+
+namespace {
+
+/// Arithmetic on sizes. A null size is unknown, and so is all that uses it.
+struct Sizes {
+  OpBuilder &builder;
+  Location loc;
+
+  Value constant(int64_t value) const {
+    return arith::ConstantIndexOp::create(builder, loc, value);
+  }
+  Value bound(std::optional<uint64_t> value) const {
+    return value ? constant(int64_t(*value)) : Value();
+  }
+  Value dim(Value buffer, int64_t index) const {
+    return builder.createOrFold<memref::DimOp>(loc, buffer, index);
+  }
+  SmallVector<Value> shape(Value buffer, int64_t rank) const {
+    return llvm::map_to_vector(llvm::seq(rank),
+                               [&](int64_t i) { return dim(buffer, i); });
+  }
+
+  template <typename Op>
+  Value apply(Value a, Value b) const {
+    return a && b ? builder.createOrFold<Op>(loc, a, b) : Value();
+  }
+  /// As `packedBlocks`, which for one sequence is a division that rounds up.
+  Value blocks(Value tokens, uint64_t blockSize, Value sequences = {}) const {
+    Value slack = constant(int64_t(blockSize) - 1);
+    if (sequences)
+      slack = apply<arith::MulIOp>(sequences, slack);
+    return apply<arith::DivUIOp>(apply<arith::AddIOp>(tokens, slack),
+                                 constant(int64_t(blockSize)));
+  }
+};
+
+} // namespace
+
+SmallVector<Value> StemScoresOp::buildOutputShape(OpBuilder &builder,
+                                                  int64_t rank, Type) {
+  Sizes sizes = {builder, getLoc()};
+  Value requests = sizes.dim(getSeqLens(), 0), heads = sizes.dim(getQ(), 1);
+  Value tokens = sizes.dim(getQ(), 0);
+  Value keys = getMaxSeqlenK()
+                   ? sizes.bound(getMaxSeqlenK())
+                   : sizes.apply<arith::MulIOp>(sizes.dim(getBlockTables(), 1),
+                                                sizes.dim(getKCache(), 2));
+  Value columns = sizes.blocks(keys, getBlockSize());
+  if (rank == 3)
+    return {heads, sizes.blocks(tokens, getBlockSize(), requests), columns};
+  Value queries = getMaxSeqlenQ() ? sizes.bound(getMaxSeqlenQ()) : tokens;
+  return {requests, heads, sizes.blocks(queries, getBlockSize()), columns};
+}
+
+SmallVector<Value> SelectOp::buildOutputShape(OpBuilder &builder, int64_t rank,
+                                              Type element) {
+  Sizes sizes = {builder, getLoc()};
+  SmallVector<Value> shape;
+  if (getScores()) {
+    shape = sizes.shape(getScores(), rank);
+  } else {
+    Value rows = sizes.blocks(sizes.bound(getMaxSeqlenQ()), getBlockSize());
+    shape = {sizes.constant(1), rank == 3 ? Value() : rows,
+             sizes.blocks(sizes.bound(getMaxSeqlenK()), getBlockSize())};
+    if (rank == 4)
+      shape.insert(shape.begin(), sizes.dim(getSeqLens(), 0));
+  }
+  if (element.isInteger(kWordBits))
+    shape.back() =
+        sizes.apply<arith::AddIOp>(sizes.blocks(shape.back(), kWordBits),
+                                   sizes.constant(kMaskHeaderWords));
+  return shape;
+}
+
+SmallVector<Value> StemTpdOp::buildOutputShape(OpBuilder &builder, int64_t rank,
+                                               Type) {
+  return Sizes{builder, getLoc()}.shape(getBlockLogits(), rank);
+}
+
+SmallVector<Value> PagedPrefillOp::buildOutputShape(OpBuilder &builder,
+                                                    int64_t rank, Type) {
+  return Sizes{builder, getLoc()}.shape(getQ(), rank);
+}

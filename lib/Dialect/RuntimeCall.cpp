@@ -1,0 +1,42 @@
+//===- RuntimeCall.cpp - An op as a call of the C ABI ---------------------===//
+
+#include "SparseAttn/Dialect/RuntimeCall.h"
+#include "mlir/IR/BuiltinTypes.h"
+
+using namespace mlir;
+using namespace sparse_attn;
+
+static_assert(kDynamic == ShapedType::kDynamic);
+
+std::optional<DLDataType> sparse_attn::toDataType(Type element) {
+  if (element.isBF16())
+    return kBF16;
+  if (!element.isIntOrFloat())
+    return std::nullopt;
+  unsigned width = element.getIntOrFloatBitWidth();
+  auto sized = [&](DLDataTypeCode code) {
+    return DLDataType{uint8_t(code), uint8_t(width), 1};
+  };
+  if (element.isF16() || element.isF32() || element.isF64())
+    return sized(kDLFloat);
+  if (element.isInteger() && llvm::is_contained({8u, 16u, 32u, 64u}, width))
+    return sized(element.isUnsignedInteger() ? kDLUInt : kDLInt);
+  return std::nullopt;
+}
+
+Verdict RuntimeCall::verify() const {
+  SmallVector<int32_t> filled = words;
+  SmallVector<DLTensor> described(tensors.size());
+  for (auto [tensor, dlTensor] : llvm::zip_equal(tensors, described)) {
+    auto type = cast<ShapedType>(tensor.value.getType());
+    dlTensor.ndim = int(type.getRank());
+    dlTensor.dtype = toDataType(type.getElementType()).value_or(DLDataType());
+    dlTensor.shape = const_cast<int64_t *>(type.getShape().data());
+    auto address = reinterpret_cast<uintptr_t>(&dlTensor);
+    std::memcpy(&filled[tensor.offset / sizeof(int32_t)], &address,
+                sizeof(address));
+  }
+  Verdict verdict;
+  checkWords(verdict, filled.data());
+  return verdict;
+}

@@ -1,0 +1,100 @@
+//===- Pipeline.cpp - The order of the passes, and all they need ----------===//
+//
+// Dialect headers are slow to compile, so only this file includes them all.
+//
+//===----------------------------------------------------------------------===//
+
+#include "SparseAttn/Dialect/Dialect.h"
+#include "SparseAttn/Transforms/Passes.h"
+#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVMPass.h"
+#include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
+#include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/Arith/Transforms/BufferizableOpInterfaceImpl.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Bufferization/Transforms/FuncBufferizableOpInterfaceImpl.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/MemRef/Transforms/Passes.h"
+#include "mlir/Dialect/MemRef/Transforms/RuntimeOpVerification.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/SCF/Transforms/BufferizableOpInterfaceImpl.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Tensor/IR/TensorInferTypeOpInterfaceImpl.h"
+#include "mlir/Dialect/Tensor/Transforms/BufferizableOpInterfaceImpl.h"
+#include "mlir/Dialect/Tensor/Transforms/SubsetInsertionOpInterfaceImpl.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/Passes.h"
+
+using namespace mlir;
+using namespace sparse_attn;
+
+void sparse_attn::buildPipeline(OpPassManager &manager, bool optimize) {
+  manager.addPass(createInlinerPass({}, [](OpPassManager &) {}));
+  manager.addPass(createSymbolDCEPass());
+  manager.addPass(createDecomposePass());
+  if (optimize)
+    manager.addPass(createFoldRetentionPass());
+  manager.addPass(createPackSelectionPass());
+  manager.addPass(createBufferizePass());
+  manager.addPass(createPlanWorkspacePass());
+
+  // A slice or a cast that does not fit its operand becomes a failing status.
+  manager.addPass(createGenerateRuntimeVerificationPass());
+  manager.addPass(createCSEPass());
+  manager.addPass(createSCFToControlFlowPass());
+  manager.addPass(createLowerToRuntimePass());
+
+  manager.addPass(memref::createExpandStridedMetadataPass());
+  manager.addPass(createLowerAffinePass());
+  manager.addPass(createFinalizeMemRefToLLVMConversionPass());
+  manager.addPass(createArithToLLVMConversionPass());
+  manager.addPass(createConvertFuncToLLVMPass());
+  manager.addPass(createConvertControlFlowToLLVMPass());
+  manager.addPass(createReconcileUnrealizedCastsPass());
+}
+
+void sparse_attn::registerDialects(DialectRegistry &registry) {
+  registry.insert<SparseAttnDialect, affine::AffineDialect, arith::ArithDialect,
+                  bufferization::BufferizationDialect, cf::ControlFlowDialect,
+                  func::FuncDialect, LLVM::LLVMDialect, memref::MemRefDialect,
+                  scf::SCFDialect, tensor::TensorDialect>();
+  registerBufferizationModels(registry);
+  arith::registerBufferizableOpInterfaceExternalModels(registry);
+  bufferization::func_ext::registerBufferizableOpInterfaceExternalModels(
+      registry);
+  func::registerInlinerExtension(registry);
+  memref::registerRuntimeVerifiableOpInterfaceExternalModels(registry);
+  scf::registerBufferizableOpInterfaceExternalModels(registry);
+  tensor::registerBufferizableOpInterfaceExternalModels(registry);
+  tensor::registerInferTypeOpInterfaceExternalModels(registry);
+  tensor::registerSubsetOpInterfaceExternalModels(registry);
+}
+
+namespace {
+#define GEN_PASS_REGISTRATION
+#include "SparseAttn/Transforms/Passes.h.inc"
+
+struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
+  Option<bool> optimize{*this, "optimize", llvm::cl::init(true),
+                        llvm::cl::desc("Fold policies")};
+};
+} // namespace
+
+void sparse_attn::registerPasses() {
+  registerSparseAttnPasses();
+  registerCanonicalizerPass();
+  registerCSEPass();
+  PassPipelineRegistration<PipelineOptions>(
+      "sparse-attn-pipeline", "Lower a program to the LLVM dialect",
+      [](OpPassManager &manager, const PipelineOptions &options) {
+        buildPipeline(manager, options.optimize);
+      });
+}

@@ -1,0 +1,318 @@
+// RUN: sparse-opt %s --split-input-file --verify-diagnostics
+
+!q = tensor<?x8x128xf32>
+!cache = tensor<?x2x16x128xbf16>
+func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
+             %cu: tensor<4xi32>) {
+  // expected-error @below {{'q' must have element type f16 or bf16, but has f32}}
+  %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xi32>)
+      -> !q
+  return
+}
+
+// -----
+
+!q = tensor<?x8x128xbf16>
+!cache = tensor<?x2x16x128xf16>
+func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
+             %cu: tensor<4xi32>) {
+  // expected-error @below {{'k_cache' must have element type bf16, like 'q', but has f16}}
+  %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xi32>)
+      -> !q
+  return
+}
+
+// -----
+
+!q = tensor<?x1024xbf16>
+!cache = tensor<?x2x16x128xbf16>
+func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
+             %cu: tensor<4xi32>) {
+  // expected-error @below {{'q' must have rank 3, but has rank 2}}
+  %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xi32>)
+      -> !q
+  return
+}
+
+// -----
+
+!q = tensor<?x8x96xbf16>
+!cache = tensor<?x2x16x128xbf16>
+func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
+             %cu: tensor<4xi32>) {
+  // expected-error @below {{'q' must have a head size of 64 or 128 in dimension 2, but has shape [?, 8, 96]}}
+  %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xi32>)
+      -> !q
+  return
+}
+
+// -----
+
+!q = tensor<?x8x128xbf16>
+!cache = tensor<?x3x16x128xbf16>
+func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
+             %cu: tensor<4xi32>) {
+  // expected-error @below {{'q' must have a multiple of the 3 heads of 'k_cache' in dimension 1, but has shape [?, 8, 128]}}
+  %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xi32>)
+      -> !q
+  return
+}
+
+// -----
+
+!q = tensor<?x8x128xbf16>
+!cache = tensor<?x2x16x128xbf16>
+func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi64>,
+             %cu: tensor<4xi32>) {
+  // expected-error @below {{'seq_lens' must have element type i32, like 'block_tables', but has i64}}
+  %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi64>, tensor<4xi32>)
+      -> !q
+  return
+}
+
+// -----
+
+!q = tensor<?x8x128xbf16>
+!cache = tensor<?x2x16x128xbf16>
+func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
+             %cu: tensor<3xi32>) {
+  // expected-error @below {{'cu_seqlens_q' must have size 4 (one more than 'seq_lens') in dimension 0, but has shape [3]}}
+  %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<3xi32>)
+      -> !q
+  return
+}
+
+// -----
+
+!q = tensor<?x8x128xbf16>
+!cache = tensor<?x2x16x128xbf16>
+func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
+             %cu: tensor<4xindex>) {
+  // expected-error @below {{must have elements that are floats or integers of whole bytes, but has 'tensor<4xindex>'}}
+  %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xindex>)
+      -> !q
+  return
+}
+
+// -----
+
+!q = tensor<?x8x128xbf16>
+!cache = tensor<?x2x16x128xbf16>
+func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
+             %cu: memref<4xi32>) {
+  // expected-error @below {{must take tensors, since it has results, but takes 'memref<4xi32>'}}
+  %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, memref<4xi32>)
+      -> !q
+  return
+}
+
+// -----
+
+!q = tensor<?x8x128xbf16>
+!cache = tensor<?x2x16x128xbf16>
+func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
+             %cu: tensor<4xi32>) {
+  // expected-error @below {{'out' must have size 8 (like 'q') in dimension 1, but has shape [?, 4, 128]}}
+  %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xi32>)
+      -> tensor<?x4x128xbf16>
+  return
+}
+
+// -----
+
+!q = tensor<?x8x128xbf16>
+!cache = tensor<?x2x16x128xbf16>
+func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
+             %cu: tensor<4xi32>) {
+  // expected-error @below {{has no attribute 'sacle'; it has block_size, max_seqlen_k, max_seqlen_q, max_total_keys, scale}}
+  %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xi32>)
+      {sacle = 0.5} -> !q
+  return
+}
+
+// -----
+
+!q = tensor<?x8x128xbf16>
+!cache = tensor<?x2x16x128xbf16>
+func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
+             %cu: tensor<4xi32>) {
+  // expected-error @below {{'block_size' must be 128, but is 64}}
+  %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xi32>)
+      {block_size = 64} -> !q
+  return
+}
+
+// -----
+
+!q = tensor<?x8x128xbf16>
+!cache = tensor<?x2x16x128xbf16>
+func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
+             %cu: tensor<4xi32>, %mask: tensor<3x4x?x?xui8>) {
+  // expected-error @below {{'mask' must have one head, the 2 of 'k_cache' or the 8 of 'q' in dimension 1}}
+  %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xi32>)
+      mask(%mask : tensor<3x4x?x?xui8>) -> !q
+  return
+}
+
+// -----
+
+!q = tensor<?x8x128xbf16>
+!cache = tensor<?x2x16x128xbf16>
+func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
+             %cu: tensor<4xi32>, %mask: tensor<3x1x?x?xui8>) {
+  %policy = sparse_attn.keep_first 1
+  // expected-error @below {{takes a 'mask' or a 'policy', but has both}}
+  %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xi32>)
+      mask(%mask : tensor<3x1x?x?xui8>) policy(%policy) -> !q
+  return
+}
+
+// -----
+
+!q = tensor<?x8x128xbf16>
+!cache = tensor<?x2x16x128xbf16>
+func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
+             %cu: tensor<4xi32>) {
+  %policy = sparse_attn.keep_top_k 1
+  // expected-error @below {{'policy' must need no scores, but has a top-k}}
+  %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xi32>)
+      policy(%policy) -> !q
+  return
+}
+
+// -----
+
+!q = tensor<?x8x128xbf16>
+!cache = tensor<?x2x16x128xbf16>
+func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
+             %cu: tensor<4xi32>, %logits: tensor<3x1x4x4xbf16>) {
+  %mask = sparse_attn.stem_tpd %logits : tensor<3x1x4x4xbf16>
+      lengths(%lens, %lens, %lens : tensor<3xi32>, tensor<3xi32>, tensor<3xi32>)
+      {block_size = 64} -> tensor<3x1x4x4xui8>
+  // expected-error @below {{has a 'block_size' of 128, but its 'mask' was made with 64}}
+  %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xi32>)
+      mask(%mask : tensor<3x1x4x4xui8>) -> !q
+  return
+}
+
+// -----
+
+!q = tensor<?x8x128xbf16>
+!cache = tensor<?x2x16x128xbf16>
+func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
+             %cu: tensor<4xi32>) {
+  // expected-error @below {{'scores' must have size 8 (the heads of 'q') in dimension 1}}
+  %0 = sparse_attn.stem_scores qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xi32>)
+      -> tensor<3x2x?x?xbf16>
+  return
+}
+
+// -----
+
+!lens = tensor<?xi32>
+func.func @f(%scores: tensor<1x2x3x40xbf16>, %lens: !lens) {
+  %policy = sparse_attn.keep_top_k 4
+  // expected-error @below {{'scores' is required: the policy has a top-k}}
+  %0 = sparse_attn.select %policy seq_lens(%lens : !lens) q_seq_lens(%lens : !lens)
+      -> tensor<?x?x?x?xui8>
+  return
+}
+
+// -----
+
+!lens = tensor<?xi32>
+func.func @f(%scores: tensor<1x2x3x40xbf16>, %lens: !lens) {
+  %policy = sparse_attn.keep_top_k #sparse_attn.stem_schedule<>
+  // expected-error @below {{'num_prompt_tokens' is required}}
+  %0 = sparse_attn.select %policy scores(%scores : tensor<1x2x3x40xbf16>)
+      seq_lens(%lens : !lens) q_seq_lens(%lens : !lens)
+      -> tensor<?x?x?x?xui8>
+  return
+}
+
+// -----
+
+!lens = tensor<?xi32>
+func.func @f(%scores: tensor<1x2x3x40xbf16>, %lens: !lens) {
+  %policy = sparse_attn.keep_diagonal
+  // expected-error @below {{exactly one of 'cu_seqlens_q' and 'q_seq_lens' is required}}
+  %0 = sparse_attn.select %policy seq_lens(%lens : !lens)
+      -> tensor<?x?x?x?xui8>
+  return
+}
+
+// -----
+
+!lens = tensor<?xi32>
+func.func @f(%scores: tensor<1x2x3x40xbf16>, %lens: !lens) {
+  %policy = sparse_attn.keep_diagonal
+  // expected-error @below {{'mask' must have size 3 (a header word, and a bit for each column of 'scores') in dimension 3}}
+  %0 = sparse_attn.select %policy scores(%scores : tensor<1x2x3x40xbf16>)
+      seq_lens(%lens : !lens) q_seq_lens(%lens : !lens)
+      -> tensor<1x2x3x2xi32>
+  return
+}
+
+// -----
+
+!lens = tensor<?xi32>
+func.func @f(%scores: tensor<1x2x3x40xbf16>, %lens: !lens) {
+  %p0 = sparse_attn.keep_top_k #sparse_attn.stem_schedule<alpha = 0.1>
+  %p1 = sparse_attn.keep_top_k #sparse_attn.stem_schedule<alpha = 0.2>
+  %p2 = sparse_attn.keep_top_k #sparse_attn.stem_schedule<alpha = 0.3>
+  %p3 = sparse_attn.keep_top_k #sparse_attn.stem_schedule<alpha = 0.4>
+  %p4 = sparse_attn.keep_top_k #sparse_attn.stem_schedule<alpha = 0.5>
+  %policy = sparse_attn.union %p0, %p1, %p2, %p3, %p4
+  // expected-error @below {{a policy can hold 4 different top-k rules, but has 5}}
+  %0 = sparse_attn.select %policy scores(%scores : tensor<1x2x3x40xbf16>)
+      seq_lens(%lens : !lens) q_seq_lens(%lens : !lens)
+      -> tensor<?x?x?x?xui8>
+  return
+}
+
+// -----
+
+// expected-error @below {{'count' failed to satisfy constraint}}
+%0 = sparse_attn.keep_first -1
+
+// -----
+
+// expected-error @below {{'budget' failed to satisfy constraint}}
+%0 = sparse_attn.keep_top_k 0.5
+
+// -----
+
+// expected-error @below {{'alpha' must be finite, but is inf}}
+%0 = sparse_attn.keep_top_k #sparse_attn.stem_schedule<alpha = 1.0e60>
+
+// -----
+
+// expected-error @below {{'window' must be at least 0, but is -2}}
+%0 = sparse_attn.retain <window = -2>
+
+// -----
+
+// expected-error @below {{must have at least one operand, but has none}}
+%0 = "sparse_attn.union"() : () -> !sparse_attn.policy
+
+// -----
+
+// expected-error @below {{'sparse_attn.name' must be a string that can name a tensor, but is 3}}
+func.func private @f(tensor<1xi32> {sparse_attn.name = 3})

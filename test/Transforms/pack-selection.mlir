@@ -1,0 +1,53 @@
+// RUN: sparse-opt %s --sparse-attn-pack-selection | FileCheck %s
+
+!q = tensor<?x?x?xbf16>
+!cache = tensor<?x?x?x?xbf16>
+!tables = tensor<?x?xi32>
+!lens = tensor<?xi32>
+!scores = tensor<?x?x?x?xbf16>
+!mask = tensor<?x?x?x?xui8>
+
+// CHECK-LABEL: @packs_rows
+// CHECK: stem_scores {{.*}} {max_seqlen_q = 1024 : i64} -> tensor<8x?x40xbf16>
+// CHECK-NEXT: select {{.*}} {propagate_poison} -> tensor<8x?x3xi32>
+// CHECK-NEXT: paged_prefill {{.*}} mask({{.*}} : tensor<8x?x3xi32>)
+func.func @packs_rows(%q: !q, %kv: !cache, %tables: !tables, %lens: !lens, %cu: !lens) -> !q {
+  %policy = sparse_attn.keep_top_k 4
+  %scores = sparse_attn.stem_scores qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : !tables, !lens, !lens) -> tensor<?x8x8x40xbf16>
+  %mask = sparse_attn.select %policy scores(%scores : tensor<?x8x8x40xbf16>)
+      seq_lens(%lens : !lens) cu_seqlens_q(%cu : !lens) -> tensor<?x8x8x40xui8>
+  %out = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : !tables, !lens, !lens)
+      mask(%mask : tensor<?x8x8x40xui8>) -> !q
+  return %out : !q
+}
+
+// CHECK-LABEL: @returned_mask_stays_bytes
+// CHECK: stem_scores {{.*}} -> tensor<?x?x?x?xbf16>
+// CHECK-NEXT: %[[BITS:.*]] = sparse_attn.select {{.*}} -> tensor<?x?x?x?xi32>
+// CHECK-NEXT: %[[BYTES:.*]] = sparse_attn.select {{.*}} -> tensor<?x?x?x?xui8>
+// CHECK-NEXT: paged_prefill {{.*}} mask(%[[BITS]]
+// CHECK-NEXT: return %{{.*}}, %[[BYTES]]
+func.func @returned_mask_stays_bytes(%q: !q, %kv: !cache, %tables: !tables, %lens: !lens, %cu: !lens) -> (!q, !mask) {
+  %policy = sparse_attn.keep_top_k 4
+  %scores = sparse_attn.stem_scores qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : !tables, !lens, !lens) -> !scores
+  %mask = sparse_attn.select %policy scores(%scores : !scores)
+      seq_lens(%lens : !lens) cu_seqlens_q(%cu : !lens) -> !mask
+  %out = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : !tables, !lens, !lens) mask(%mask : !mask) -> !q
+  return %out, %mask : !q, !mask
+}
+
+// CHECK-LABEL: @given_scores_carry_no_poison
+// CHECK: select {{[^{]*}} -> tensor<?x?x?x?xi32>
+func.func @given_scores_carry_no_poison(%q: !q, %kv: !cache, %tables: !tables, %lens: !lens, %cu: !lens,
+    %scores: !scores) -> !q {
+  %policy = sparse_attn.keep_top_k 4
+  %mask = sparse_attn.select %policy scores(%scores : !scores)
+      seq_lens(%lens : !lens) cu_seqlens_q(%cu : !lens) -> !mask
+  %out = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : !tables, !lens, !lens) mask(%mask : !mask) -> !q
+  return %out : !q
+}

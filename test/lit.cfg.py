@@ -1,0 +1,28 @@
+# ruff: noqa: F821 (lit defines `config` and `lit_config`)
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import lit.formats
+
+tests = Path(__file__).parent
+build = Path(lit_config.params["build"])
+
+config.name = "SparseAttn"
+config.test_format = lit.formats.ShTest()
+config.suffixes = [".mlir", ".test"]
+config.excludes = ["Inputs"]
+config.test_source_root = str(tests)
+config.test_exec_root = str(build / "test" / "lit")
+config.environment["PATH"] = os.pathsep.join(
+    [str(build / "bin"), lit_config.params["llvm_tools"], os.environ["PATH"]]
+)
+for name, words in {
+    "%compare": [sys.executable, tests / "Programs" / "Inputs" / "compare.py"],
+    "%examples": [tests.parent / "examples"],
+    "%python": [sys.executable],
+    "%sparse_run_path": [build / "bin" / "sparse-run"],
+    "%vectors": [tests / "vectors"],
+}.items():
+    config.substitutions.append((name, shlex.join(map(str, words))))
