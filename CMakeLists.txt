@@ -19,6 +19,8 @@ include(CMakeDependentOption)
 cmake_dependent_option(SPARSE_ATTN_CUDA "Build the CUDA back end" ON
                        CMAKE_CUDA_COMPILER OFF)
 option(SPARSE_ATTN_COMPILER "Build the dialect and the tools; needs MLIR 22" ON)
+cmake_dependent_option(SPARSE_ATTN_PYTHON "Build the Python package" OFF
+                       SPARSE_ATTN_COMPILER OFF)
 option(SPARSE_ATTN_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 
 include(SparseAttnOptions)
@@ -32,6 +34,10 @@ if(SPARSE_ATTN_COMPILER)
   add_subdirectory(lib/Transforms)
   add_subdirectory(lib/Compiler)
   add_subdirectory(tools)
+endif()
+
+if(SPARSE_ATTN_PYTHON)
+  add_subdirectory(python)
 endif()
 
 if(SPARSE_ATTN_TESTS)

@@ -40,3 +40,10 @@ if(SPARSE_ATTN_COMPILER)
     ${CMAKE_CURRENT_SOURCE_DIR} --param build=${PROJECT_BINARY_DIR}
     --param llvm_tools=${LLVM_TOOLS_BINARY_DIR})
 endif()
+
+if(SPARSE_ATTN_PYTHON)
+  add_test(NAME python COMMAND Python::Interpreter -m pytest
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(python PROPERTIES
+    ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+endif()

@@ -3,7 +3,8 @@ find_package(Threads REQUIRED)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
 # The part that the dialect shares with the runtime.
-add_library(SparseAttnRules STATIC Checks.cpp Defaults.cpp Verdict.cpp)
+add_library(SparseAttnRules STATIC
+  Checks.cpp Defaults.cpp Policy.cpp Verdict.cpp)
 target_include_directories(SparseAttnRules PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(SparseAttnRules SYSTEM PUBLIC ${DLPACK_INCLUDE_DIR})
 
@@ -34,7 +35,7 @@ if(SPARSE_ATTN_CUDA)
   target_link_libraries(SparseAttnRuntimeStatic PUBLIC CUDA::cudart_static)
 endif()
 
-add_library(SparseAttnRuntime SHARED Defaults.cpp)
+add_library(SparseAttnRuntime SHARED Defaults.cpp Policy.cpp)
 target_link_libraries(SparseAttnRuntime PRIVATE
   $<LINK_LIBRARY:WHOLE_ARCHIVE,SparseAttnRuntimeStatic>)
 target_include_directories(SparseAttnRuntime

@@ -7,7 +7,7 @@
 
 using namespace sparse_attn;
 
-SparseAttnStatus sparseAttnRunProgram(SparseAttnProgram program,
+SparseAttnStatus sparseAttnRunProgram(SparseAttnEntry program,
                                       const SparseAttnContext *context,
                                       const DLTensor *arguments,
                                       DLTensor *results) {
@@ -16,10 +16,7 @@ SparseAttnStatus sparseAttnRunProgram(SparseAttnProgram program,
   if (verdict.failed())
     return report("", verdict);
   Call(verdict, *context).runSteps([&](const SparseAttnContext &nested) {
-    SparseAttnStatus status =
-        program(&nested, arguments, results,
-                /*describeResults=*/context->workspace_needed != nullptr);
-    if (status != SparseAttnSuccess)
+    if (SparseAttnStatus status = program(&nested, arguments, results))
       verdict.fail(status, "%s", sparseAttnLastError());
   });
   return report("", verdict);
@@ -57,8 +54,9 @@ static void checkDeclared(Verdict &verdict, const char *name,
 SparseAttnStatus sparseAttnBindTensor(const SparseAttnContext *context,
                                       const char *name,
                                       const DLTensor *declared, DLTensor *given,
-                                      bool describe, void *descriptor) {
-  if (describe) {
+                                      bool isResult, void *descriptor) {
+  if (isResult && context->workspace_needed && given->dtype.lanes == 0 &&
+      given->shape) {
     *given = {nullptr,
               context->device,
               declared->ndim,

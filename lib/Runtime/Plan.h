@@ -14,7 +14,7 @@ namespace sparse_attn {
 
 /// One piece of bad data.
 struct Fault {
-  enum Kind : int { // NOLINT(performance-enum-size): set with an atomic.
+  enum Kind : int { // An atomic sets it.
     None,
     Offset,
     Queries,

@@ -68,18 +68,18 @@ static func::FuncOp addFunction(ModuleSymbols &symbols, func::FuncOp after,
 
 /// Checks element `index` of `tensors`, and returns it as a memref.
 static Value bind(RuntimeEmitter &emit, const Parameter &parameter,
-                  Value context, Value tensors, size_t index, Value shape,
-                  Value describe) {
+                  Value context, Value tensors, size_t index, Value shape) {
   MemRefType type = parameter.type;
   Value strides = type.getLayout().isIdentity()
                       ? emit.null()
                       : emit.constantSizes(type.getStridesAndOffset().first);
   Value descriptor = emit.allocate(emit.getDescriptorBytes(type));
-  emit.returnOnFailure(emit.callRuntime(
-      "sparseAttnBindTensor",
-      {context, emit.constantString(parameter.name),
-       emit.describeType(type, shape, strides),
-       emit.at(tensors, index * sizeof(DLTensor)), describe, descriptor}));
+  emit.returnOnFailure(
+      emit.callRuntime("sparseAttnBindTensor",
+                       {context, emit.constantString(parameter.name),
+                        emit.describeType(type, shape, strides),
+                        emit.at(tensors, index * sizeof(DLTensor)),
+                        emit.integer(parameter.isResult, 1), descriptor}));
   return emit.fromLLVM(emit.load(emit.getDescriptorType(type), descriptor),
                        type);
 }
@@ -108,7 +108,7 @@ static Value bindArena(RuntimeEmitter &emit, Value context, MemRefType type) {
   return emit.fromLLVM(arena, type);
 }
 
-/// Fills in a function of type SparseAttnProgram.
+/// Fills in the function that sparseAttnRunProgram runs.
 static void emitProgram(RuntimeEmitter emit, ValueRange given,
                         ArrayRef<Parameter> parameters, func::FuncOp body,
                         func::FuncOp shapes) {
@@ -117,8 +117,7 @@ static void emitProgram(RuntimeEmitter emit, ValueRange given,
   SmallVector<Value> operands;
   for (auto [index, parameter] : llvm::enumerate(parameters.take_front(count)))
     operands.push_back(bind(emit, parameter, context, arguments, index,
-                            emit.constantSizes(parameter.type.getShape()),
-                            emit.integer(0, 1)));
+                            emit.constantSizes(parameter.type.getShape())));
 
   ValueRange sizes = func::CallOp::create(emit, shapes, operands).getResults();
   for (auto [index, parameter] :
@@ -128,8 +127,7 @@ static void emitProgram(RuntimeEmitter emit, ValueRange given,
     for (size_t i = 0; i < rank; ++i)
       emit.store(emit.toLLVM(sizes[i]), shape, i * sizeof(int64_t));
     sizes = sizes.drop_front(rank);
-    operands.push_back(
-        bind(emit, parameter, context, results, index, shape, given[3]));
+    operands.push_back(bind(emit, parameter, context, results, index, shape));
   }
   operands.push_back(
       bindArena(emit, context,
@@ -162,9 +160,8 @@ LogicalResult sparse_attn::emitEntry(ModuleSymbols &symbols, StringRef name,
     return failure();
   Builder builder(body);
   Type pointer = builder.getType<LLVM::LLVMPointerType>();
-  func::FuncOp program =
-      addFunction(symbols, body, name + ".program",
-                  {pointer, pointer, pointer, builder.getI1Type()});
+  func::FuncOp program = addFunction(symbols, body, name + ".program",
+                                     {pointer, pointer, pointer});
   emitProgram({symbols, program}, program.getArguments(), *parameters, body,
               shapes);
   for (func::FuncOp function : {body, shapes, program}) {

@@ -57,18 +57,18 @@ inline Tensor stemScores(DLDevice device, const TestBatch &batch, Shape shape,
 inline SparseAttnPolicy toPolicy(const std::vector<Rule> &rules) {
   SparseAttnPolicy policy = {};
   for (const Rule &rule : rules) {
-    if (rule.kind == Rule::Kind::First)
-      policy.first = std::max(policy.first, rule.count);
-    else if (rule.kind == Rule::Kind::Window)
-      policy.window = std::max(policy.window, rule.count);
-    else if (rule.kind == Rule::Kind::AllUpTo)
-      policy.all_up_to = std::max(policy.all_up_to, rule.count);
-    else if (rule.kind == Rule::Kind::Diagonal)
-      policy.diagonal = true;
-    else
-      policy.top_k[policy.num_top_k++] = {rule.count, rule.schedule,
-                                          rule.kind == Rule::Kind::Stem,
-                                          rule.lowestIndex};
+    auto countIf = [&](Rule::Kind kind) {
+      return rule.kind == kind ? rule.count : 0;
+    };
+    SparseAttnPolicy one = {
+        countIf(Rule::Kind::First),
+        countIf(Rule::Kind::Window),
+        countIf(Rule::Kind::AllUpTo),
+        rule.kind == Rule::Kind::Diagonal,
+        rule.kind >= Rule::Kind::TopK,
+        {{rule.count, rule.schedule, rule.kind == Rule::Kind::Stem,
+          rule.lowestIndex}}};
+    sparseAttnPolicyUnite(&policy, &one);
   }
   return policy;
 }

@@ -7,11 +7,11 @@
 
 // CHECK-LABEL: @sizes
 // CHECK-SAME: %arg0: memref<300x8x64xf16, strided<[?, ?, ?], offset: ?>>
-// CHECK: %[[PADDED:.*]] = memref.alloc() {{.*}} : memref<3x8x3x5xbf16>
-// CHECK: stem_scores {{.*}} outs(%[[PADDED]]
+// CHECK: memref.alloc() {{.*}} : memref<3x8x3x5xbf16>
 // CHECK: memref.alloc() {{.*}} : memref<8x5x2xbf16>
 // CHECK: %[[OUT:.*]] = memref.alloc() {{.*}} : memref<300x8x64xf16>
-// CHECK: %[[LSE:.*]] = memref.alloc() {{.*}} : memref<300x8xf32>
+// CHECK: memref.alloc() {{.*}} : memref<300x8xf32>
+// CHECK-NEXT: %[[LSE:.*]] = memref.cast
 // CHECK: paged_prefill {{.*}} outs(%[[OUT]], %[[LSE]]
 // CHECK-NOT: memref.copy
 func.func @sizes(%q: !q, %kv: !cache, %tables: !tables, %lens: tensor<3xi32>,

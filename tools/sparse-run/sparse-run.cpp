@@ -108,7 +108,7 @@ public:
   void printTime() {
     std::vector<double> times;
     for (double total = 0;
-         times.size() < 5 || (times.size() < 101 && total < 1000);
+         times.size() < 3 || (times.size() < 101 && total < 1000);
          total += times.back())
       times.push_back(
           timeOn(verdict, context.device, [&] { run(/*validate=*/false); }));

@@ -13,24 +13,19 @@
 extern "C" {
 #endif
 
-/// Binds a program's tensors and makes each of its calls once.
-typedef SparseAttnStatus (*SparseAttnProgram)(const SparseAttnContext *context,
-                                              const DLTensor *arguments,
-                                              DLTensor *results,
-                                              bool describeResults);
-
-/// Runs `program` as a query, and then in earnest unless a query was all that
-/// the caller wanted. So a program is refused before its first launch.
-SPARSE_ATTN_API SparseAttnStatus sparseAttnRunProgram(
-    SparseAttnProgram program, const SparseAttnContext *context,
-    const DLTensor *arguments, DLTensor *results);
+/// `program` binds its tensors and makes each of its calls once. This runs it
+/// as a query, and then in earnest unless a query was all that the caller
+/// wanted. So a program is refused before its first launch.
+SPARSE_ATTN_API SparseAttnStatus
+sparseAttnRunProgram(SparseAttnEntry program, const SparseAttnContext *context,
+                     const DLTensor *arguments, DLTensor *results);
 
 /// Checks `given` against `declared`, which is contiguous if it has no strides,
-/// and fills in an MLIR memref descriptor. With `describe`, it first gives
-/// `given` the declared type and shape.
+/// and fills in an MLIR memref descriptor. A query first describes a result
+/// that is blank.
 SPARSE_ATTN_API SparseAttnStatus sparseAttnBindTensor(
     const SparseAttnContext *context, const char *name,
-    const DLTensor *declared, DLTensor *given, bool describe, void *descriptor);
+    const DLTensor *declared, DLTensor *given, bool isResult, void *descriptor);
 
 /// Fails with `message` unless `holds`.
 SPARSE_ATTN_API SparseAttnStatus sparseAttnAssert(bool holds,

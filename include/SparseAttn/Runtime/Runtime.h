@@ -100,6 +100,11 @@ typedef struct SparseAttnPolicy {
   SparseAttnTopK top_k[SPARSE_ATTN_MAX_TOP_K];
 } SparseAttnPolicy;
 
+/// Adds the rules of `other` to `policy`, merging those that cover one another.
+/// Top-k rules that find no room are counted, so that ops refuse the policy.
+SPARSE_ATTN_API void sparseAttnPolicyUnite(SparseAttnPolicy *policy,
+                                           const SparseAttnPolicy *other);
+
 //===----------------------------------------------------------------------===//
 // Ops. An optional tensor is left out by a null pointer.
 //===----------------------------------------------------------------------===//
@@ -203,8 +208,8 @@ SPARSE_ATTN_API SparseAttnStatus sparseAttnPagedPrefill(
 // Compiled programs
 //===----------------------------------------------------------------------===//
 
-/// The entry of a compiled function. A query also writes the device, type, rank
-/// and shape of each result, so each `shape` needs room for its rank.
+/// The entry of a compiled function. A query describes each result that is all
+/// zeros but for `shape`, which must then have room for the result's rank.
 typedef SparseAttnStatus (*SparseAttnEntry)(const SparseAttnContext *context,
                                             const DLTensor *arguments,
                                             DLTensor *results);

@@ -1,0 +1,1 @@
+"""Times SparseAttn beside its peers: `python -m benchmarks --help`."""

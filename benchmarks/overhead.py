@@ -1,0 +1,56 @@
+"""The host's time for one call from Python, on a prompt so short that the device keeps up."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import sparse_attn
+from benchmarks.harness import Contender, Race, host_timer
+from benchmarks.prefill import STEM_PREFILL
+from benchmarks.selection import with_topk
+from benchmarks.stated import shape_name
+from benchmarks.workload import Prompt
+from sparse_attn import Policy
+
+
+def _race_on(prompt: Prompt) -> Race:
+    batch, lengths = prompt.batch, prompt.lengths
+    scores, mask, out = sparse_attn.stem_scores(*batch), prompt.stem_mask(), prompt.q.clone()
+    on_cpu = sparse_attn.stem_scores(*(x.cpu() for x in batch)).float().tril()
+    policy = Policy.first(1) | Policy.window(prompt.tokens)
+    stem = {"policy": Policy.stem(), "num_prompt_tokens": lengths}
+
+    def mask_error(found: Tensor) -> float:
+        return float((found != with_topk(scores)).sum())
+
+    def score_error(found: Tensor) -> float:
+        return float((found.cpu().tril() - on_cpu).norm() / on_cpu.norm())
+
+    def entry(name: str, error: Callable[[Tensor], float], call: "partial[Any]") -> Contender:
+        return Contender(f"SparseAttn, {name}", lambda: call, error, 4e-3)
+
+    attend = partial(sparse_attn.paged_prefill, *batch)
+    stem_error = partial(prompt.error, mask=mask)
+    program = sparse_attn.compile(STEM_PREFILL)
+    contenders = [
+        entry("paged_prefill", prompt.error, attend),
+        entry("paged_prefill with out", prompt.error, partial(attend, out=out)),
+        entry("paged_prefill with a mask", stem_error, partial(attend, mask=mask)),
+        entry("paged_prefill with a window", prompt.error, partial(attend, policy=policy)),
+        entry("stem_tpd", mask_error, partial(sparse_attn.stem_tpd, scores, *[lengths] * 3)),
+        entry("stem_scores", score_error, partial(sparse_attn.stem_scores, *batch)),
+        entry("paged_prefill with Stem", stem_error, partial(attend, **stem)),
+        entry("compiled Stem program", stem_error, partial(program, *batch, lengths)),
+    ]
+    calls = 1 if torch.device(prompt.device).type == "cpu" else 100
+    return Race(
+        "Host time", shape_name(prompt.tokens), partial(host_timer, calls=calls), contenders
+    )
+
+
+def races(device: str, sizes: list[int] | None) -> Iterator[Race]:
+    for tokens in sizes or [256]:
+        yield _race_on(Prompt(device, tokens))

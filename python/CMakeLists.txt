@@ -1,0 +1,28 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+
+add_custom_command(
+  OUTPUT _binding.cpp
+  COMMAND Python::Interpreter -m cython --cplus --module-name sparse_attn._binding
+          ${CMAKE_CURRENT_SOURCE_DIR}/binding.pyx --output-file _binding.cpp
+  DEPENDS binding.pyx runtime.pxd)
+
+# It links neither Python nor PyTorch, and exports only its init function.
+add_library(_binding MODULE _binding.cpp)
+target_compile_definitions(_binding PRIVATE Py_LIMITED_API=0x030B0000)
+target_compile_options(_binding PRIVATE -w)
+target_include_directories(_binding SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
+target_link_libraries(_binding PRIVATE SparseAttnCompiler)
+target_link_options(_binding PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(_binding PROPERTIES
+  PREFIX "" SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY sparse_attn)
+install(TARGETS _binding LIBRARY DESTINATION sparse_attn COMPONENT python)
+
+# With these links, this folder of the build is a whole package for PYTHONPATH.
+file(GLOB sources CONFIGURE_DEPENDS sparse_attn/*.py)
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/sparse_attn)
+foreach(source ${sources})
+  cmake_path(GET source FILENAME name)
+  file(CREATE_LINK ${source} ${CMAKE_CURRENT_BINARY_DIR}/sparse_attn/${name}
+       SYMBOLIC)
+endforeach()

@@ -1,0 +1,285 @@
+"""Passes PyTorch tensors to the C ABI through DLPack. The runtime checks them.
+
+Each op takes its outputs, and then the arguments of its schema in `_ops.py`.
+"""
+
+cimport cython
+from cython.operator cimport dereference
+from cpython.pycapsule cimport PyCapsule_GetPointer
+from libc.stdint cimport INT32_MAX, INT32_MIN, int32_t, int64_t, uintptr_t
+from libc.string cimport memset
+from libcpp.memory cimport unique_ptr
+from libcpp.optional cimport optional
+from libcpp.string cimport string
+from libcpp.vector cimport vector
+from runtime cimport *
+
+import torch
+
+from sparse_attn._policy import RULE_LENGTH, RuleKind
+
+cdef object to_dlpack = torch.utils.dlpack.to_dlpack
+cdef object empty = torch.empty
+cdef object uint8 = torch.uint8
+# The public current_stream() takes longer than all the rest of a call.
+cdef object current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+
+ctypedef SparseAttnStatus (*Op)(const SparseAttnContext *, const void *) noexcept nogil
+
+
+cdef int check(SparseAttnStatus status) except -1:
+    if status == SparseAttnSuccess:
+        return 0
+    message = sparseAttnLastError().decode("utf8", "replace")
+    if status == SparseAttnInvalidType:
+        raise TypeError(message)
+    raise (RuntimeError if status == SparseAttnDeviceError else ValueError)(message)
+
+
+@cython.final
+cdef class Call:
+    """Keeps borrowed tensors alive, and runs on the device of the first."""
+
+    cdef list capsules
+    cdef object first
+    cdef DLDevice device
+
+    def __cinit__(self):
+        self.capsules = []
+
+    cdef Tensor borrow(self, str name, tensor) except? NULL:
+        if tensor is None:
+            return NULL
+        try:
+            capsule = to_dlpack(tensor)
+        except Exception as error:
+            if not isinstance(tensor, torch.Tensor):
+                found = type(tensor).__name__
+                raise TypeError(f"'{name}' must be a tensor, but is a {found}") from None
+            raise ValueError(f"'{name}' must be a dense tensor on cpu or cuda") from error
+        self.capsules.append(capsule)
+        # A DLManagedTensor starts with its DLTensor.
+        cdef Tensor borrowed = <Tensor>PyCapsule_GetPointer(capsule, "dltensor")
+        if self.first is None:
+            self.first = tensor
+            self.device = borrowed.device
+        return borrowed
+
+    cdef int run(self, Op op, const void *args, bint validate) except -1:
+        cdef SparseAttnContext context = sparseAttnContextDefaults(self.device)
+        cdef SparseAttnStatus status
+        context.validate = validate
+        context.workspace_needed = &context.workspace_bytes
+        check(op(&context, args))
+        context.workspace_needed = NULL
+
+        # PyTorch's allocator orders its reuse on the stream, and in a graph.
+        workspace = empty(context.workspace_bytes, dtype=uint8, device=self.first.device)
+        context.workspace = <void *><uintptr_t>workspace.data_ptr()
+        if self.device.device_type == kDLCUDA:
+            context.stream = <void *><uintptr_t>current_stream(self.device.device_id)
+        else:
+            context.num_threads = torch.get_num_threads()
+        with nogil:
+            status = op(&context, args)
+        return check(status)
+
+
+cdef int32_t integer(str name, value) except? -1:
+    if not hasattr(value, "__index__"):
+        raise TypeError(f"'{name}' must be an integer, but is {value!r}")
+    if not INT32_MIN <= value <= INT32_MAX:
+        raise ValueError(f"'{name}' must fit in 32 bits, but is {value}")
+    return value.__index__()
+
+
+cdef int64_t bound(str name, value) except? -1:
+    return SPARSE_ATTN_NO_BOUND if value is None else integer(name, value)
+
+
+cdef int set_policy(SparseAttnPolicy *policy, rules) except -1:
+    cdef SparseAttnPolicy one
+    cdef SparseAttnTopK *best = &one.top_k[0]
+    for start in range(0, len(rules), RULE_LENGTH):
+        rule = rules[start : start + RULE_LENGTH]
+        kind, count, lowest_index, alpha, rate_medium, bias_medium, rate_large, bias_large = rule
+        memset(&one, 0, sizeof(one))
+        if kind == RuleKind.FIRST:
+            one.first = int(count)
+        elif kind == RuleKind.WINDOW:
+            one.window = int(count)
+        elif kind == RuleKind.ALL_UP_TO:
+            one.all_up_to = int(count)
+        elif kind == RuleKind.DIAGONAL:
+            one.diagonal = True
+        else:
+            one.num_top_k = 1
+            best.budget = int(count)
+            best.lowest_index = lowest_index != 0
+            best.scheduled = kind == RuleKind.SCHEDULED_TOP_K
+            best.schedule = SparseAttnStemSchedule(
+                alpha, rate_medium, int(bias_medium), rate_large, int(bias_large))
+        sparseAttnPolicyUnite(policy, &one)
+    return 0
+
+
+cdef int set_batch(Call call, SparseAttnBatch *batch, tuple values) except -1:
+    batch.q = call.borrow("q", values[0])
+    batch.k_cache = call.borrow("k_cache", values[1])
+    batch.v_cache = call.borrow("v_cache", values[2])
+    batch.block_tables = call.borrow("block_tables", values[3])
+    batch.seq_lens = call.borrow("seq_lens", values[4])
+    batch.cu_seqlens_q = call.borrow("cu_seqlens_q", values[5])
+    batch.max_seqlen_q = bound("max_seqlen_q", values[6])
+    batch.max_seqlen_k = bound("max_seqlen_k", values[7])
+    batch.max_total_keys = bound("max_total_keys", values[8])
+    batch.block_size = integer("block_size", values[9])
+    return 0
+
+
+def stem_scores(outputs, tuple values):
+    cdef Call call = Call.__new__(Call)
+    cdef SparseAttnStemScoresArgs args = sparseAttnStemScoresDefaults()
+    set_batch(call, &args.batch, values)
+    args.lambda_mag, validate = values[10:]
+    args.scores = call.borrow("out", outputs[0])
+    call.run(<Op>sparseAttnStemScores, &args, validate)
+
+
+def select(outputs, tuple values):
+    cdef Call call = Call.__new__(Call)
+    cdef SparseAttnSelectArgs args = sparseAttnSelectDefaults()
+    (seq_lens, policy, scores, cu_seqlens_q, q_seq_lens, num_prompt_tokens,
+     max_seqlen_q, max_seqlen_k, block_size, validate) = values
+    args.seq_lens = call.borrow("seq_lens", seq_lens)
+    args.scores = call.borrow("scores", scores)
+    args.cu_seqlens_q = call.borrow("cu_seqlens_q", cu_seqlens_q)
+    args.q_seq_lens = call.borrow("q_seq_lens", q_seq_lens)
+    args.num_prompt_tokens = call.borrow("num_prompt_tokens", num_prompt_tokens)
+    args.mask = call.borrow("out", outputs[0])
+    args.max_seqlen_q = bound("max_seqlen_q", max_seqlen_q)
+    args.max_seqlen_k = bound("max_seqlen_k", max_seqlen_k)
+    args.block_size = integer("block_size", block_size)
+    set_policy(&args.policy, policy)
+    call.run(<Op>sparseAttnSelect, &args, validate)
+
+
+def stem_tpd(outputs, tuple values):
+    cdef Call call = Call.__new__(Call)
+    cdef SparseAttnStemTpdArgs args = sparseAttnStemTpdDefaults()
+    (block_logits, q_seq_lens, kv_seq_lens, num_prompt_tokens, block_size, alpha,
+     initial_blocks, window_size, rate_medium, bias_medium, rate_large, bias_large,
+     validate) = values
+    args.block_logits = call.borrow("block_logits", block_logits)
+    args.q_seq_lens = call.borrow("q_seq_lens", q_seq_lens)
+    args.kv_seq_lens = call.borrow("kv_seq_lens", kv_seq_lens)
+    args.num_prompt_tokens = call.borrow("num_prompt_tokens", num_prompt_tokens)
+    args.mask = call.borrow("out", outputs[0])
+    args.block_size = integer("block_size", block_size)
+    args.initial_blocks = integer("initial_blocks", initial_blocks)
+    args.window_size = integer("window_size", window_size)
+    args.schedule = SparseAttnStemSchedule(
+        alpha, rate_medium, integer("k_block_num_bias_medium", bias_medium),
+        rate_large, integer("k_block_num_bias_large", bias_large))
+    call.run(<Op>sparseAttnStemTpd, &args, validate)
+
+
+def paged_prefill(outputs, tuple values):
+    cdef Call call = Call.__new__(Call)
+    cdef SparseAttnPagedPrefillArgs args = sparseAttnPagedPrefillDefaults()
+    set_batch(call, &args.batch, values)
+    (mask, policy, num_prompt_tokens, alibi_slopes, scale, args.lambda_mag, return_lse,
+     validate) = values[10:]
+    args.mask = call.borrow("mask", mask)
+    args.num_prompt_tokens = call.borrow("num_prompt_tokens", num_prompt_tokens)
+    args.alibi_slopes = call.borrow("alibi_slopes", alibi_slopes)
+    args.out = call.borrow("out", outputs[0])
+    if return_lse:
+        args.lse = call.borrow("lse", outputs[1])
+    if scale is not None:
+        args.has_scale = True
+        args.scale = scale
+    if policy is not None:
+        args.has_policy = True
+        set_policy(&args.policy, policy)
+    call.run(<Op>sparseAttnPagedPrefill, &args, validate)
+
+
+cdef struct EntryArgs:
+    SparseAttnEntry entry
+    const DLTensor *arguments
+    DLTensor *results
+
+
+cdef SparseAttnStatus call_entry(const SparseAttnContext *context, const void *args) noexcept nogil:
+    cdef const EntryArgs *given = <const EntryArgs *>args
+    return given.entry(context, given.arguments, given.results)
+
+
+cdef list describe_parameters(const vector[Parameter] &parameters):
+    return [
+        (parameters[i].name.decode(), describe(parameters[i].type).decode(), parameters[i].isWritten)
+        for i in range(parameters.size())
+    ]
+
+
+@cython.final
+cdef class JitProgram:
+    """A parameter is its name, its element type, and whether it is written."""
+
+    cdef optional[Program] program
+    cdef readonly str name
+    cdef readonly list arguments, results
+
+    def __cinit__(self, string source, string source_name, string entry, bint optimize, error):
+        cdef CompileOptions options
+        cdef string diagnostics
+        options.sourceName, options.entry, options.optimize = source_name, entry, optimize
+        with nogil:
+            self.program = Program.compile(source, options, diagnostics)
+        if not self.program.has_value():
+            raise error(diagnostics.decode("utf8", "replace").rstrip())
+        self.name = self.program.value().name.decode("utf8", "replace")
+        self.arguments = describe_parameters(self.program.value().arguments)
+        self.results = describe_parameters(self.program.value().results)
+
+    cdef vector[DLTensor] borrow(self, Call call, list parameters, tensors) except *:
+        cdef vector[DLTensor] borrowed
+        for (name, _, _), tensor in zip(parameters, tensors, strict=True):
+            if tensor is None:
+                raise TypeError(f"'{name}' must be a tensor, but is None")
+            borrowed.push_back(dereference(call.borrow(name, tensor)))
+        return borrowed
+
+    cdef list query_shapes(self, DLDevice device, const vector[DLTensor] &arguments):
+        cdef unique_ptr[ResultTensors] results
+        results.reset(new ResultTensors(self.program.value()))
+        cdef SparseAttnContext query = sparseAttnContextDefaults(device)
+        query.workspace_needed = &query.workspace_bytes
+        check(self.program.value().entry(&query, arguments.data(), results.get().data()))
+        return [results.get().shape(i) for i in range(len(self.results))]
+
+    def result_shapes(self, arguments):
+        cdef Call call = Call.__new__(Call)
+        cdef vector[DLTensor] borrowed = self.borrow(call, self.arguments, arguments)
+        return self.query_shapes(call.device, borrowed)
+
+    def result_shapes_for(self, vector[vector[int64_t]] shapes):
+        """For arguments that have these shapes, the declared types, and no data."""
+        cdef vector[DLTensor] arguments = vector[DLTensor](self.program.value().arguments.size())
+        cdef DLDevice cpu = DLDevice(kDLCPU, 0)
+        if shapes.size() != arguments.size():
+            raise TypeError(f"{self.name} takes {arguments.size()} tensors, but got {shapes.size()}")
+        for i in range(arguments.size()):
+            arguments[i].device = cpu
+            arguments[i].dtype = self.program.value().arguments[i].type
+            arguments[i].ndim = shapes[i].size()
+            arguments[i].shape = shapes[i].data()
+        return self.query_shapes(cpu, arguments)
+
+    def run(self, outputs, arguments, validate):
+        cdef Call call = Call.__new__(Call)
+        cdef vector[DLTensor] borrowed = self.borrow(call, self.arguments, arguments)
+        cdef vector[DLTensor] results = self.borrow(call, self.results, outputs)
+        cdef EntryArgs args = EntryArgs(self.program.value().entry, borrowed.data(), results.data())
+        call.run(call_entry, &args, validate)

@@ -1,0 +1,264 @@
+"""The ops, their schemas, and the shapes of their outputs."""
+
+import torch
+from torch import Tensor
+
+from sparse_attn import _binding
+from sparse_attn._dispatch import Op, Values, is_watched, require_tensor
+from sparse_attn._policy import Policy
+
+_BATCH = (
+    "Tensor q, Tensor k_cache, Tensor v_cache, Tensor block_tables, Tensor seq_lens, "
+    "Tensor cu_seqlens_q, SymInt? max_seqlen_q, SymInt? max_seqlen_k, SymInt? max_total_keys, "
+    "int block_size"
+)
+
+
+# These two give some size for any wrong argument, which leaves the message to the runtime.
+def _size(tensor: object, dimension: int) -> int:
+    return tensor.size(dimension) if isinstance(tensor, Tensor) and dimension < tensor.dim() else 0
+
+
+def _blocks(tokens: int, block_size: int) -> int:
+    usable = all(isinstance(n, int | torch.SymInt) for n in (tokens, block_size))
+    return (
+        (tokens + block_size - 1) // block_size if usable and tokens >= 0 and block_size > 0 else 0
+    )
+
+
+def _like(name: str, tensor: object, dtype: torch.dtype | None = None) -> Tensor:
+    return torch.empty_like(
+        require_tensor(name, tensor), dtype=dtype, memory_format=torch.contiguous_format
+    )
+
+
+def _rules(policy: Policy) -> tuple[float, ...]:
+    if not isinstance(policy, Policy):
+        raise TypeError(f"'policy' must be a Policy, but is a {type(policy).__name__}")
+    return policy.rules
+
+
+def _allocate_scores(out: Tensor | None, values: Values) -> list[Tensor]:
+    if out is not None:
+        return [out]
+    q, k_cache, _, block_tables, seq_lens, _, queries, keys, _, block_size = values[:10]
+    queries = _size(q, 0) if queries is None else queries
+    keys = _size(block_tables, 1) * _size(k_cache, 2) if keys is None else keys
+    rows, columns = _blocks(queries, block_size), _blocks(keys, block_size)
+    device = require_tensor("q", q).device
+    shape = _size(seq_lens, 0), _size(q, 1), rows, columns
+    return [torch.empty(shape, dtype=torch.bfloat16, device=device)]
+
+
+_STEM_SCORES = Op(
+    _binding.stem_scores, f"({_BATCH}, float lambda_mag, bool validate) -> Tensor", _allocate_scores
+)
+
+
+def stem_scores(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    block_tables: Tensor,
+    seq_lens: Tensor,
+    cu_seqlens_q: Tensor,
+    *,
+    max_seqlen_q: int | None = None,
+    max_seqlen_k: int | None = None,
+    max_total_keys: int | None = None,
+    block_size: int = 128,
+    lambda_mag: float = 0.3,
+    validate: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Scores each block of keys for each block of queries.
+
+    The operands, the bounds and `validate` are those of `paged_prefill`. `lambda_mag` weighs a
+    bias towards blocks with large values.
+
+    Returns:
+        bfloat16 [B, H, rows, columns], with -inf in the future and outside each request. Rows
+        and columns are the blocks in `max_seqlen_q` and `max_seqlen_k`, which default to all
+        tokens and to the tables' capacity.
+    """
+    batch = q, k_cache, v_cache, block_tables, seq_lens, cu_seqlens_q
+    bounds = max_seqlen_q, max_seqlen_k, max_total_keys, block_size
+    return _STEM_SCORES.call(out, is_watched(batch[:3]), *batch, *bounds, lambda_mag, validate)[0]
+
+
+def _allocate_selection(out: Tensor | None, values: Values) -> list[Tensor]:
+    seq_lens, _, scores, _, _, _, queries, keys, block_size, _ = values
+    if out is not None:
+        return [out]
+    if scores is not None:
+        return [_like("scores", scores, torch.uint8)]
+    if queries is None or keys is None:
+        raise ValueError("select: needs 'scores', or 'max_seqlen_q' and 'max_seqlen_k', for a size")
+    shape = _size(seq_lens, 0), 1, _blocks(queries, block_size), _blocks(keys, block_size)
+    return [
+        torch.empty(shape, dtype=torch.uint8, device=require_tensor("seq_lens", seq_lens).device)
+    ]
+
+
+_SELECT = Op(
+    _binding.select,
+    "(Tensor seq_lens, float[] policy, Tensor? scores, Tensor? cu_seqlens_q, Tensor? q_seq_lens, "
+    "Tensor? num_prompt_tokens, SymInt? max_seqlen_q, SymInt? max_seqlen_k, int block_size, "
+    "bool validate) -> Tensor",
+    _allocate_selection,
+)
+
+
+def select(
+    policy: Policy,
+    scores: Tensor | None = None,
+    *,
+    seq_lens: Tensor,
+    cu_seqlens_q: Tensor | None = None,
+    q_seq_lens: Tensor | None = None,
+    num_prompt_tokens: Tensor | None = None,
+    max_seqlen_q: int | None = None,
+    max_seqlen_k: int | None = None,
+    block_size: int = 128,
+    validate: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Applies a policy to each row of blocks.
+
+    Args:
+        scores: bfloat16 [B, H, rows, columns]. A policy with a top-k needs them.
+        seq_lens: [B], each request's keys.
+        cu_seqlens_q, q_seq_lens: One of these, for the queries: [B + 1] offsets or [B] counts.
+        num_prompt_tokens: [B], each whole prompt. A Stem schedule needs it.
+        max_seqlen_q, max_seqlen_k: Bounds on a request. With no scores they size the result.
+
+    Returns:
+        A uint8 mask in the shape of `scores`, or with one head: 1 for each block kept.
+    """
+    lengths = cu_seqlens_q, q_seq_lens, num_prompt_tokens, max_seqlen_q, max_seqlen_k
+    watched = is_watched((scores, seq_lens))
+    return _SELECT.call(
+        out, watched, seq_lens, _rules(policy), scores, *lengths, block_size, validate
+    )[0]
+
+
+_STEM_TPD = Op(
+    _binding.stem_tpd,
+    "(Tensor block_logits, Tensor q_seq_lens, Tensor kv_seq_lens, Tensor num_prompt_tokens, "
+    "int block_size, float alpha, int initial_blocks, int window_size, "
+    "float k_block_num_rate_medium, int k_block_num_bias_medium, float k_block_num_rate_large, "
+    "int k_block_num_bias_large, bool validate) -> Tensor",
+    lambda out, values: [_like("block_logits", values[0], torch.uint8) if out is None else out],
+)
+
+
+def stem_tpd(
+    block_logits: Tensor,
+    q_seq_lens: Tensor,
+    kv_seq_lens: Tensor,
+    num_prompt_tokens: Tensor,
+    block_size: int = 128,
+    alpha: float = 1.0,
+    initial_blocks: int = 4,
+    window_size: int = 4,
+    k_block_num_rate_medium: float = 0.2,
+    k_block_num_bias_medium: int = 30,
+    k_block_num_rate_large: float = 0.1,
+    k_block_num_bias_large: int = 30,
+    *,
+    validate: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Stem's selection, bit for bit as hpc-ops' op of this name makes it.
+
+    Keeps the best blocks under a `StemSchedule`, the first `initial_blocks`, and the last
+    `max(window_size, 1)`.
+
+    Args:
+        block_logits: bfloat16 [B, H, rows, columns].
+        q_seq_lens, kv_seq_lens, num_prompt_tokens: [B]: each request's queries, its keys, and
+            its whole prompt.
+
+    Returns:
+        A uint8 mask in the shape of `block_logits`: 1 for each block kept.
+    """
+    lengths = q_seq_lens, kv_seq_lens, num_prompt_tokens
+    options = block_size, alpha, initial_blocks, window_size
+    medium = k_block_num_rate_medium, k_block_num_bias_medium
+    large = k_block_num_rate_large, k_block_num_bias_large
+    watched = is_watched((block_logits,))
+    return _STEM_TPD.call(
+        out, watched, block_logits, *lengths, *options, *medium, *large, validate
+    )[0]
+
+
+def _allocate_attention(out: Tensor | None, values: Values) -> list[Tensor]:
+    q, return_lse = values[0], values[-2]
+    outputs = [_like("q", q) if out is None else out]
+    if return_lse:
+        device = require_tensor("q", q).device
+        outputs.append(torch.empty(q.shape[:2], dtype=torch.float32, device=device))
+    return outputs
+
+
+_PAGED_PREFILL = Op(
+    _binding.paged_prefill,
+    f"({_BATCH}, Tensor? mask, float[]? policy, Tensor? num_prompt_tokens, Tensor? alibi_slopes, "
+    "float? scale, float lambda_mag, bool return_lse, bool validate) -> Tensor[]",
+    _allocate_attention,
+)
+
+
+def paged_prefill(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    block_tables: Tensor,
+    seq_lens: Tensor,
+    cu_seqlens_q: Tensor,
+    *,
+    mask: Tensor | None = None,
+    policy: Policy | None = None,
+    num_prompt_tokens: Tensor | None = None,
+    alibi_slopes: Tensor | None = None,
+    scale: float | None = None,
+    max_seqlen_q: int | None = None,
+    max_seqlen_k: int | None = None,
+    max_total_keys: int | None = None,
+    block_size: int = 128,
+    lambda_mag: float = 0.3,
+    return_lse: bool = False,
+    validate: bool = False,
+    out: Tensor | None = None,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """Causal attention over the selected blocks of a paged cache; with no selection, over all.
+
+    Args:
+        q: [tokens, H, D], float16 or bfloat16: the requests' last tokens, end to end. D is 64
+            or 128.
+        k_cache, v_cache: [pages, Hkv, page_size, D], with the new tokens already in them.
+        block_tables: [B, max_pages], each request's pages: int32, int64 or uint32.
+        seq_lens: [B], each request's keys.
+        cu_seqlens_q: [B + 1], where each request's queries start.
+        mask: [B, H or Hkv or 1, rows, columns], uint8 or bool: the blocks to attend to.
+        policy: In place of a mask. A top-k in it ranks `stem_scores` with `lambda_mag`.
+        num_prompt_tokens: [B], each whole prompt, of which this call may be a chunk. A policy
+            with a Stem schedule requires it.
+        alibi_slopes: float32 [H].
+        scale: Of the logits; D ** -0.5 by default.
+        max_seqlen_q, max_seqlen_k, max_total_keys: Bounds on a request's queries and keys, and
+            on the sum of `seq_lens`. They shrink the workspace of a top-k. Passing one is bad data.
+        validate: Wait for the GPU and raise ValueError on bad lengths, offsets or page ids.
+            Otherwise they turn the request's output to NaN. The CPU always validates.
+        out: Where to write the output.
+
+    Returns:
+        The output, like `q`. With `return_lse`, also float32 [tokens, H]: the natural logarithm
+        of each softmax's denominator. A query that sees no key gives 0 and -inf.
+    """
+    batch = q, k_cache, v_cache, block_tables, seq_lens, cu_seqlens_q
+    bounds = max_seqlen_q, max_seqlen_k, max_total_keys, block_size
+    selection = mask, None if policy is None else _rules(policy), num_prompt_tokens
+    options = alibi_slopes, scale, lambda_mag, return_lse, validate
+    outputs = _PAGED_PREFILL.call(out, is_watched(batch[:3]), *batch, *bounds, *selection, *options)
+    return (outputs[0], outputs[1]) if return_lse else outputs[0]

@@ -1,0 +1,99 @@
+"""Policies as plain values, which torch.compile can build and pass to an op."""
+
+import operator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+
+class RuleKind:
+    FIRST, WINDOW, ALL_UP_TO, DIAGONAL, TOP_K, SCHEDULED_TOP_K = range(6)
+
+
+class StemSchedule(NamedTuple):
+    """A budget that grows with the prompt, and falls to `alpha` of that along it."""
+
+    alpha: float = 1.0
+    k_block_num_rate_medium: float = 0.2
+    k_block_num_bias_medium: int = 30
+    k_block_num_rate_large: float = 0.1
+    k_block_num_bias_large: int = 30
+
+
+# A kind, a count, whether the lowest index wins ties, and a schedule.
+RULE_LENGTH = 3 + len(StemSchedule._fields)
+_NO_SCHEDULE = StemSchedule()
+
+
+def _rule(
+    kind: int, count: int = 0, lowest_index: bool = False, schedule: StemSchedule = _NO_SCHEDULE
+) -> "Policy":
+    for whole in (count, schedule.k_block_num_bias_medium, schedule.k_block_num_bias_large):
+        if not -(2**31) <= operator.index(whole) < 2**31:
+            raise ValueError(f"a number of blocks must fit in 32 bits, but is {whole}")
+    return Policy(tuple(float(x) for x in (kind, count, lowest_index, *schedule)))
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Which blocks of keys each block of queries keeps. `a | b` keeps what either does.
+
+    >>> Policy.first(1) | Policy.window(32)
+    """
+
+    rules: tuple[float, ...]
+
+    def __or__(self, other: "Policy") -> "Policy":
+        if not isinstance(other, Policy):
+            return NotImplemented
+        return Policy(self.rules + other.rules)
+
+    @staticmethod
+    def first(count: int) -> "Policy":
+        """The request's first `count` blocks."""
+        return _rule(RuleKind.FIRST, count)
+
+    @staticmethod
+    def window(count: int) -> "Policy":
+        """The `count` blocks that end with the one holding the row's last query."""
+        return _rule(RuleKind.WINDOW, count)
+
+    @staticmethod
+    def all_up_to(count: int) -> "Policy":
+        """Every block, for a row that can see at most `count`."""
+        return _rule(RuleKind.ALL_UP_TO, count)
+
+    @staticmethod
+    def diagonal() -> "Policy":
+        """The one or two blocks that hold the row's own queries."""
+        return _rule(RuleKind.DIAGONAL)
+
+    @staticmethod
+    def top_k(budget: int | StemSchedule, ties: Literal["all", "lowest_index"] = "all") -> "Policy":
+        """The `budget` blocks with the best finite scores. `ties="all"` can exceed it."""
+        if ties not in ("all", "lowest_index"):
+            raise ValueError(f"'ties' must be 'all' or 'lowest_index', but is {ties!r}")
+        if isinstance(budget, StemSchedule):
+            return _rule(RuleKind.SCHEDULED_TOP_K, 0, ties != "all", budget)
+        return _rule(RuleKind.TOP_K, budget, ties != "all")
+
+    @staticmethod
+    def stem(
+        alpha: float = 1.0,
+        *,
+        initial_blocks: int = 4,
+        window_size: int = 4,
+        k_block_num_rate_medium: float = 0.2,
+        k_block_num_bias_medium: int = 30,
+        k_block_num_rate_large: float = 0.1,
+        k_block_num_bias_large: int = 30,
+    ) -> "Policy":
+        """What `stem_tpd` keeps, and the diagonal. An op then needs `num_prompt_tokens`."""
+        schedule = StemSchedule(
+            alpha,
+            k_block_num_rate_medium,
+            k_block_num_bias_medium,
+            k_block_num_rate_large,
+            k_block_num_bias_large,
+        )
+        fixed = Policy.first(initial_blocks) | Policy.window(window_size) | Policy.diagonal()
+        return Policy.top_k(schedule) | fixed

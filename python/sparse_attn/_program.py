@@ -1,0 +1,131 @@
+"""A .mlir program as a callable."""
+
+import hashlib
+import os
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sparse_attn import _binding
+from sparse_attn._dispatch import copy_into, is_watched
+
+_DTYPES = {
+    "bf16": torch.bfloat16,
+    **{f"f{bits}": getattr(torch, f"float{bits}") for bits in (16, 32, 64)},
+    **{f"i{bits}": getattr(torch, f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": getattr(torch, f"uint{bits}") for bits in (8, 16, 32, 64)},
+}
+
+# A graph names a program by a digest of its source, which also suits PyTorch's caches on disk.
+_PROGRAMS: weakref.WeakValueDictionary[str, "Program"] = weakref.WeakValueDictionary()
+
+
+class CompileError(ValueError):
+    """The compiler's diagnostics, with their places in the source."""
+
+
+class Program:
+    """A compiled function. Call it with tensors, by position or by their `sparse_attn.name`.
+
+    It returns its one result, or a tuple of them. The keywords `out` (a tensor for each result)
+    and `validate` are as in `paged_prefill`, unless an argument has that name.
+    """
+
+    def __init__(self, compiled: _binding.JitProgram, digest: str) -> None:
+        self._compiled, self._digest = compiled, digest
+        self._dtypes = [_DTYPES[dtype] for _, dtype, _ in compiled.results]
+        self._writes_arguments = any(written for _, _, written in compiled.arguments)
+        self.name = compiled.name
+        self.argument_names = tuple(name for name, _, _ in compiled.arguments)
+        self.result_names = tuple(name for name, _, _ in compiled.results)
+
+    def __repr__(self) -> str:
+        arguments, results = ", ".join(self.argument_names), ", ".join(self.result_names)
+        return f"<Program {self.name}({arguments}) -> ({results})>"
+
+    def __call__(self, /, *given: Tensor, **named: Any) -> Any:
+        names = self.argument_names[len(given) :]
+        missing = [name for name in names if name not in named]
+        unknown = [name for name in named if name not in (*names, "out", "validate")]
+        if missing or unknown or len(given) > len(self.argument_names):
+            raise TypeError(
+                f"{self.name} takes ({', '.join(self.argument_names)}), but got "
+                f"{len(given)} by position and ({', '.join(named)}) by name"
+            )
+        arguments = (*given, *[named[name] for name in names])
+        validate = "validate" not in names and bool(named.get("validate"))
+        out = None if "out" in names else named.get("out")
+        outputs = [out] if isinstance(out, Tensor) else out
+        if outputs is not None and len(outputs) != len(self._dtypes):
+            raise ValueError(f"'out' must have {len(self._dtypes)} tensors, but has {len(outputs)}")
+
+        if not is_watched(arguments):
+            outputs = self._allocate(arguments) if outputs is None else outputs
+            self._compiled.run(outputs, arguments, validate)
+        elif self._writes_arguments:
+            raise RuntimeError(f"{self.name} writes its arguments, so PyTorch cannot trace it")
+        else:
+            results = torch.ops.sparse_attn.run_program(self._digest, arguments, validate)
+            outputs = results if outputs is None else list(map(copy_into, outputs, results))
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _allocate(self, arguments: Sequence[Tensor], fake: bool = False) -> list[Tensor]:
+        if fake:
+            shapes = self._compiled.result_shapes_for(
+                [[int(n) for n in x.shape] for x in arguments]
+            )
+        else:
+            shapes = self._compiled.result_shapes(arguments)
+        device = arguments[0].device
+        return [
+            torch.empty(shape, dtype=dtype, device=device)
+            for shape, dtype in zip(shapes, self._dtypes, strict=True)
+        ]
+
+
+@torch.library.custom_op("sparse_attn::run_program", mutates_args=())
+def _run_program(digest: str, arguments: list[Tensor], validate: bool) -> list[Tensor]:
+    program = _PROGRAMS[digest]
+    outputs = program._allocate(arguments)
+    program._compiled.run(outputs, arguments, validate)
+    return outputs
+
+
+@_run_program.register_fake
+def _(digest: str, arguments: list[Tensor], validate: bool) -> list[Tensor]:
+    # Compiled code sizes the results, so a graph is specialised on the arguments' shapes.
+    return _PROGRAMS[digest]._allocate(arguments, fake=True)
+
+
+def compile(
+    source: str | bytes | os.PathLike[str], *, entry: str | None = None, optimize: bool = True
+) -> Program:
+    """Compiles a program for the CPU and for CUDA at once.
+
+    Args:
+        source: MLIR text or bytecode, or the path of a file that holds it. A string is a path
+            if it ends in ".mlir" or ".mlirbc" and is one line.
+        entry: The function to compile, if there are several.
+        optimize: Fold policies. The results are the same either way.
+
+    Raises:
+        CompileError: The program is not valid.
+    """
+    if isinstance(source, str) and source.endswith((".mlir", ".mlirbc")) and "\n" not in source:
+        source = Path(source)
+    name = b"<source>"
+    if isinstance(source, os.PathLike):
+        name, source = os.fsencode(source), Path(source).read_bytes()
+    elif isinstance(source, str):
+        source = source.encode()
+
+    digest = hashlib.sha256(repr((entry, optimize)).encode() + source).hexdigest()
+    program = _PROGRAMS.get(digest)
+    if program is None:
+        compiled = _binding.JitProgram(source, name, (entry or "").encode(), optimize, CompileError)
+        program = _PROGRAMS.setdefault(digest, Program(compiled, digest))
+    return program

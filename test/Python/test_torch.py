@@ -1,0 +1,88 @@
+"""The ops under torch.compile, opcheck, autograd and CUDA graphs."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import sparse_attn
+from sparse_attn import Policy
+
+PROGRAM = sparse_attn.compile(Path(__file__).parents[2] / "examples/stem_prefill.mlir")
+
+
+def direct_ops(q, k_cache, v_cache, block_tables, seq_lens, cu_seqlens_q):
+    batch = q, k_cache, v_cache, block_tables, seq_lens, cu_seqlens_q
+    scores = sparse_attn.stem_scores(*batch)
+    stem = sparse_attn.stem_tpd(scores, cu_seqlens_q.diff(), seq_lens, seq_lens, alpha=0.7)
+    policy = Policy.top_k(2) | Policy.diagonal()
+    mask = sparse_attn.select(policy, scores, seq_lens=seq_lens, cu_seqlens_q=cu_seqlens_q)
+    out, lse = sparse_attn.paged_prefill(*batch, mask=mask, return_lse=True)
+    given = torch.empty_like(q)
+    sparse_attn.paged_prefill(
+        *batch, policy=Policy.stem(alpha=0.7), num_prompt_tokens=seq_lens, out=given
+    )
+    return stem, mask, out * 2, lse, given
+
+
+def all_ops(*batch):
+    return *direct_ops(*batch), PROGRAM(*batch, batch[4])
+
+
+def assert_same(found, expected):
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+def test_compile(batch):
+    assert_same(torch.compile(all_ops, fullgraph=True)(*batch.values()), all_ops(*batch.values()))
+
+
+def test_one_graph_serves_other_token_counts(batch):
+    compiled = torch.compile(direct_ops, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert_same(compiled(**batch), direct_ops(**batch))
+    padded = batch | {"q": torch.cat([batch["q"], batch["q"]])}
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_same(compiled(**padded), direct_ops(**padded))
+
+
+def test_opcheck(batch):
+    calls = []
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            if op.namespace == "sparse_attn":
+                calls.append((op, args))
+            return op(*args, **kwargs or {})
+
+    with Recorder():
+        all_ops(*batch.values())
+    assert len({op for op, _ in calls}) == 5
+    for op, args in calls:
+        assert set(torch.library.opcheck(op, args).values()) == {"SUCCESS"}
+
+
+def test_tracers_see_the_ops(batch):
+    traced = make_fx(all_ops)(*batch.values())
+    other = list((batch | {"q": -batch["q"]}).values())
+    assert_same(traced(*other), all_ops(*other))
+
+
+def test_backward_is_refused(batch):
+    out = sparse_attn.paged_prefill(**batch | {"q": batch["q"].clone().requires_grad_()})
+    with pytest.raises(RuntimeError, match="no autograd formula"):
+        out.sum().backward()
+
+
+def test_graph_replays_with_other_lengths(batch, device):
+    if device == "cpu":
+        pytest.skip("graphs belong to CUDA")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = all_ops(*batch.values())
+    for lengths, offsets in [([5, 9, 0], [0, 5, 14, 14]), ([1120, 1000, 700], [0, 1, 300, 349])]:
+        batch["seq_lens"].copy_(torch.tensor(lengths))
+        batch["cu_seqlens_q"].copy_(torch.tensor(offsets))
+        graph.replay()
+        assert_same(captured, all_ops(*batch.values()))
