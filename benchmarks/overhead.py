@@ -40,10 +40,14 @@ def _race_on(prompt: Prompt) -> Race:
         entry("paged_prefill with out", prompt.error, partial(attend, out=out)),
         entry("paged_prefill with a mask", stem_error, partial(attend, mask=mask)),
         entry("paged_prefill with a window", prompt.error, partial(attend, policy=policy)),
-        entry("stem_tpd", mask_error, partial(sparse_attn.stem_tpd, scores, *[lengths] * 3)),
+        entry(
+            "stem_tpd", mask_error, partial(sparse_attn.stem_tpd, scores, lengths, lengths, lengths)
+        ),
         entry("stem_scores", score_error, partial(sparse_attn.stem_scores, *batch)),
         entry("paged_prefill with Stem", stem_error, partial(attend, **stem)),
         entry("compiled Stem program", stem_error, partial(program, *batch, lengths)),
+        # Hosts differ by half or more, so here is the least that PyTorch itself takes.
+        Contender("torch.neg", lambda: prompt.q.neg, lambda x: float((x + prompt.q).norm())),
     ]
     calls = 1 if torch.device(prompt.device).type == "cpu" else 100
     return Race(

@@ -5,9 +5,12 @@ Each op takes its outputs, and then the arguments of its schema in `_ops.py`.
 
 cimport cython
 from cython.operator cimport dereference
+from cpython.number cimport PyNumber_Index
+from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetPointer
-from libc.stdint cimport INT32_MAX, INT32_MIN, int32_t, int64_t, uintptr_t
+from libc.stdint cimport int32_t, int64_t, uint32_t, uintptr_t
 from libc.string cimport memset
+from libcpp.deque cimport deque
 from libcpp.memory cimport unique_ptr
 from libcpp.optional cimport optional
 from libcpp.string cimport string
@@ -19,12 +22,30 @@ import torch
 from sparse_attn._policy import RULE_LENGTH, RuleKind
 
 cdef object to_dlpack = torch.utils.dlpack.to_dlpack
-cdef object empty = torch.empty
-cdef object uint8 = torch.uint8
-# The public current_stream() takes longer than all the rest of a call.
+cdef object PlainTensor = torch.Tensor
+cdef object dispatch_modes = torch._C._len_torch_dispatch_stack
+cdef object is_tracing = torch._C._is_tracing
+# The public wrappers of these take longer than all the rest of a call. A PyTorch
+# without CUDA lacks them.
+cdef object current_device = getattr(torch._C, "_cuda_getDevice", None)
 cdef object current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+cdef object raw_alloc = getattr(torch._C, "_cuda_cudaCachingAllocator_raw_alloc", None)
+cdef object raw_delete = getattr(torch._C, "_cuda_cudaCachingAllocator_raw_delete", None)
 
 ctypedef SparseAttnStatus (*Op)(const SparseAttnContext *, const void *) noexcept nogil
+
+# The start of DLPack 1's DLPackExchangeAPI, which describes a tensor with no capsule.
+cdef struct Exchange:
+    uint32_t major, minor
+    void *unused[4]
+    int (*describe)(PyObject *, DLTensor *) except -1
+
+cdef const Exchange *exchange = NULL
+if hasattr(PlainTensor, "__dlpack_c_exchange_api__"):  # From PyTorch 2.10.
+    exchange = <Exchange *>PyCapsule_GetPointer(
+        PlainTensor.__dlpack_c_exchange_api__, "dlpack_exchange_api")
+    if exchange.major != 1 or exchange.describe == NULL:
+        exchange = NULL
 
 
 cdef int check(SparseAttnStatus status) except -1:
@@ -38,28 +59,30 @@ cdef int check(SparseAttnStatus status) except -1:
 
 @cython.final
 cdef class Call:
-    """Keeps borrowed tensors alive, and runs on the device of the first."""
+    """Describes tensors that its caller keeps alive, and runs on the device of the first."""
 
     cdef list capsules
+    cdef deque[DLTensor] tensors
     cdef object first
     cdef DLDevice device
-
-    def __cinit__(self):
-        self.capsules = []
 
     cdef Tensor borrow(self, str name, tensor) except? NULL:
         if tensor is None:
             return NULL
+        if not PyObject_TypeCheck(tensor, <PyTypeObject *>PlainTensor):
+            raise TypeError(f"'{name}' must be a tensor, but is a {type(tensor).__name__}")
+        self.tensors.resize(self.tensors.size() + 1)
+        cdef DLTensor *borrowed = &self.tensors.back()
         try:
-            capsule = to_dlpack(tensor)
+            if exchange:
+                exchange.describe(<PyObject *>tensor, borrowed)
+            else:
+                capsule = to_dlpack(tensor)
+                self.capsules = [capsule, self.capsules]
+                # A DLManagedTensor starts with its DLTensor.
+                borrowed = <DLTensor *>PyCapsule_GetPointer(capsule, "dltensor")
         except Exception as error:
-            if not isinstance(tensor, torch.Tensor):
-                found = type(tensor).__name__
-                raise TypeError(f"'{name}' must be a tensor, but is a {found}") from None
             raise ValueError(f"'{name}' must be a dense tensor on cpu or cuda") from error
-        self.capsules.append(capsule)
-        # A DLManagedTensor starts with its DLTensor.
-        cdef Tensor borrowed = <Tensor>PyCapsule_GetPointer(capsule, "dltensor")
         if self.first is None:
             self.first = tensor
             self.device = borrowed.device
@@ -73,24 +96,48 @@ cdef class Call:
         check(op(&context, args))
         context.workspace_needed = NULL
 
-        # PyTorch's allocator orders its reuse on the stream, and in a graph.
-        workspace = empty(context.workspace_bytes, dtype=uint8, device=self.first.device)
-        context.workspace = <void *><uintptr_t>workspace.data_ptr()
+        # PyTorch's allocator orders its reuse on the stream, and in a graph. Its raw
+        # form is cheaper than a tensor, but serves only the current device.
+        raw = None
         if self.device.device_type == kDLCUDA:
-            context.stream = <void *><uintptr_t>current_stream(self.device.device_id)
+            stream = current_stream(self.device.device_id)
+            context.stream = <void *><uintptr_t>stream
+            if current_device() == self.device.device_id:
+                address = raw = raw_alloc(context.workspace_bytes, stream)
         else:
             context.num_threads = torch.get_num_threads()
+        if raw is None:
+            workspace = torch.empty(
+                context.workspace_bytes, dtype=torch.uint8, device=self.first.device)
+            address = workspace.data_ptr()
+        context.workspace = <void *><uintptr_t>address
         with nogil:
             status = op(&context, args)
+        if raw:
+            raw_delete(raw)
         return check(status)
 
 
+def is_watched(tuple values):
+    """Whether a tracer, a tensor subclass or autograd must see a call with these."""
+    for value in values:
+        if type(value) is PlainTensor:
+            if value.requires_grad:
+                return True
+        elif PyObject_TypeCheck(value, <PyTypeObject *>PlainTensor):
+            return True
+    return dispatch_modes() > 0 or is_tracing()
+
+
 cdef int32_t integer(str name, value) except? -1:
-    if not hasattr(value, "__index__"):
-        raise TypeError(f"'{name}' must be an integer, but is {value!r}")
-    if not INT32_MIN <= value <= INT32_MAX:
-        raise ValueError(f"'{name}' must fit in 32 bits, but is {value}")
-    return value.__index__()
+    cdef int32_t result
+    try:
+        result = PyNumber_Index(value)
+    except TypeError:
+        raise TypeError(f"'{name}' must be an integer, but is {value!r}") from None
+    except OverflowError:
+        raise ValueError(f"'{name}' must fit in 32 bits, but is {value}") from None
+    return result
 
 
 cdef int64_t bound(str name, value) except? -1:
@@ -100,9 +147,11 @@ cdef int64_t bound(str name, value) except? -1:
 cdef int set_policy(SparseAttnPolicy *policy, rules) except -1:
     cdef SparseAttnPolicy one
     cdef SparseAttnTopK *best = &one.top_k[0]
+    cdef int kind, start
     for start in range(0, len(rules), RULE_LENGTH):
         rule = rules[start : start + RULE_LENGTH]
-        kind, count, lowest_index, alpha, rate_medium, bias_medium, rate_large, bias_large = rule
+        code, count, lowest_index, alpha, rate_medium, bias_medium, rate_large, bias_large = rule
+        kind = int(code)
         memset(&one, 0, sizeof(one))
         if kind == RuleKind.FIRST:
             one.first = int(count)

@@ -58,9 +58,11 @@ struct Request {
 /// What a number of requests take up together.
 struct Totals {
   int64_t rows = 0, keyBlocks = 0, keys = 0;
+  int longestKeys = 0;
 
   SPARSE_ATTN_SHARED Totals operator+(const Totals &other) const {
-    return {rows + other.rows, keyBlocks + other.keyBlocks, keys + other.keys};
+    return {rows + other.rows, keyBlocks + other.keyBlocks, keys + other.keys,
+            std::max(longestKeys, other.longestKeys)};
   }
 };
 
@@ -116,7 +118,7 @@ struct Lengths {
     return request.queries ? ceilDiv(request.keys, blockSize) : 0;
   }
   SPARSE_ATTN_SHARED Totals sizeOf(const Request &request) const {
-    return {rowsOf(request), keyBlocksOf(request), request.keys};
+    return {rowsOf(request), keyBlocksOf(request), request.keys, request.keys};
   }
   SPARSE_ATTN_SHARED RowGeometry geometry(const Request &request,
                                           int row) const {
@@ -166,20 +168,6 @@ struct Plan {
   int *rowOwners = nullptr, *keyBlockOwners = nullptr;
   int rowCapacity = 0, keyBlockCapacity = 0;
 
-  /// Fills in the header, once every request is placed and the offsets are
-  /// known to be good.
-  SPARSE_ATTN_SHARED void finish(const Lengths &lengths,
-                                 const Totals &totals) const {
-    header->rows = int(std::min<int64_t>(totals.rows, rowCapacity));
-    header->keyBlocks =
-        int(std::min<int64_t>(totals.keyBlocks, keyBlockCapacity));
-    if (lengths.requests == 0)
-      return;
-    const Request &last = requests[lengths.requests - 1];
-    header->firstToken = requests[0].firstQuery;
-    header->endToken = last.firstQuery + last.queries;
-  }
-
   /// The last of `count` requests for which `start(index)` is at most `item`.
   template <typename Start>
   SPARSE_ATTN_SHARED static int findOwner(int count, int64_t item,
@@ -195,12 +183,26 @@ struct Plan {
     return low;
   }
 
-  /// Fills in every `step`-th owner from `first`, after `finish`.
-  SPARSE_ATTN_SHARED void assignOwners(int count, int first, int step) const {
-    for (int row = first; row < header->rows; row += step)
+  /// Fills in the rest once every request is placed, as one of `size` threads.
+  SPARSE_ATTN_SHARED void finish(const Lengths &lengths, const Totals &totals,
+                                 bool spoiled, int member, int size) const {
+    int count = spoiled ? 0 : lengths.requests;
+    int rows = count ? int(std::min<int64_t>(totals.rows, rowCapacity)) : 0;
+    int keyBlocks =
+        count ? int(std::min<int64_t>(totals.keyBlocks, keyBlockCapacity)) : 0;
+    if (member == size - 1) {
+      Request last = count ? requests[count - 1] : Request();
+      header->rows = rows;
+      header->keyBlocks = keyBlocks;
+      header->firstToken = count ? requests[0].firstQuery : 0;
+      header->endToken = last.firstQuery + last.queries;
+      header->longestKeys = totals.longestKeys;
+      header->spoiled = spoiled;
+    }
+    for (int row = member; row < rows; row += size)
       rowOwners[row] =
           findOwner(count, row, [&](int i) { return requests[i].firstRow; });
-    for (int block = first; block < header->keyBlocks; block += step)
+    for (int block = member; block < keyBlocks; block += size)
       keyBlockOwners[block] = findOwner(
           count, block, [&](int i) { return requests[i].firstKeyBlock; });
   }

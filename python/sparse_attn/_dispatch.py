@@ -5,18 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
+
+from sparse_attn._binding import is_watched
 
 Values = tuple[Any, ...]
-
-
-def is_watched(tensors: Values) -> bool:
-    """Whether a tracer, a tensor subclass or autograd must see the call."""
-    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
-        return True
-    for x in tensors:
-        if x.requires_grad if type(x) is Tensor else isinstance(x, Tensor):
-            return True
-    return bool(torch._C._is_tracing())
 
 
 def require_tensor(name: str, value: object) -> Tensor:
@@ -67,8 +60,8 @@ class Op:
         custom.register_fake(shapes)
         self.registered = getattr(torch.ops.sparse_attn, name).default
 
-    def call(self, out: Tensor | None, watched: bool, *values: Any) -> list[Tensor]:
-        if not watched:
+    def call(self, out: Tensor | None, values: Values) -> list[Tensor]:
+        if not (is_compiling() or is_watched(values)):
             outputs = self.allocate(out, values)
             self.launch(outputs, values)
             return outputs

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from sparse_attn import _binding
-from sparse_attn._dispatch import Op, Values, is_watched, require_tensor
+from sparse_attn._dispatch import Op, Values, require_tensor
 from sparse_attn._policy import Policy
 
 _BATCH = (
@@ -27,6 +27,9 @@ def _blocks(tokens: int, block_size: int) -> int:
 
 
 def _like(name: str, tensor: object, dtype: torch.dtype | None = None) -> Tensor:
+    # Keywords would add half a microsecond to the common case.
+    if dtype is None and type(tensor) is Tensor and tensor.is_contiguous():
+        return torch.empty_like(tensor)
     return torch.empty_like(
         require_tensor(name, tensor), dtype=dtype, memory_format=torch.contiguous_format
     )
@@ -83,7 +86,7 @@ def stem_scores(
     """
     batch = q, k_cache, v_cache, block_tables, seq_lens, cu_seqlens_q
     bounds = max_seqlen_q, max_seqlen_k, max_total_keys, block_size
-    return _STEM_SCORES.call(out, is_watched(batch[:3]), *batch, *bounds, lambda_mag, validate)[0]
+    return _STEM_SCORES.call(out, (*batch, *bounds, lambda_mag, validate))[0]
 
 
 def _allocate_selection(out: Tensor | None, values: Values) -> list[Tensor]:
@@ -136,10 +139,7 @@ def select(
         A uint8 mask in the shape of `scores`, or with one head: 1 for each block kept.
     """
     lengths = cu_seqlens_q, q_seq_lens, num_prompt_tokens, max_seqlen_q, max_seqlen_k
-    watched = is_watched((scores, seq_lens))
-    return _SELECT.call(
-        out, watched, seq_lens, _rules(policy), scores, *lengths, block_size, validate
-    )[0]
+    return _SELECT.call(out, (seq_lens, _rules(policy), scores, *lengths, block_size, validate))[0]
 
 
 _STEM_TPD = Op(
@@ -182,14 +182,11 @@ def stem_tpd(
     Returns:
         A uint8 mask in the shape of `block_logits`: 1 for each block kept.
     """
-    lengths = q_seq_lens, kv_seq_lens, num_prompt_tokens
+    operands = block_logits, q_seq_lens, kv_seq_lens, num_prompt_tokens
     options = block_size, alpha, initial_blocks, window_size
     medium = k_block_num_rate_medium, k_block_num_bias_medium
     large = k_block_num_rate_large, k_block_num_bias_large
-    watched = is_watched((block_logits,))
-    return _STEM_TPD.call(
-        out, watched, block_logits, *lengths, *options, *medium, *large, validate
-    )[0]
+    return _STEM_TPD.call(out, (*operands, *options, *medium, *large, validate))[0]
 
 
 def _allocate_attention(out: Tensor | None, values: Values) -> list[Tensor]:
@@ -260,5 +257,5 @@ def paged_prefill(
     bounds = max_seqlen_q, max_seqlen_k, max_total_keys, block_size
     selection = mask, None if policy is None else _rules(policy), num_prompt_tokens
     options = alibi_slopes, scale, lambda_mag, return_lse, validate
-    outputs = _PAGED_PREFILL.call(out, is_watched(batch[:3]), *batch, *bounds, *selection, *options)
+    outputs = _PAGED_PREFILL.call(out, batch + bounds + selection + options)
     return (outputs[0], outputs[1]) if return_lse else outputs[0]

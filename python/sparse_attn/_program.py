@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from sparse_attn import _binding
-from sparse_attn._dispatch import copy_into, is_watched
+from sparse_attn._dispatch import copy_into
 
 _DTYPES = {
     "bf16": torch.bfloat16,
@@ -63,7 +63,7 @@ class Program:
         if outputs is not None and len(outputs) != len(self._dtypes):
             raise ValueError(f"'out' must have {len(self._dtypes)} tensors, but has {len(outputs)}")
 
-        if not is_watched(arguments):
+        if not (torch.compiler.is_compiling() or _binding.is_watched(arguments)):
             outputs = self._allocate(arguments) if outputs is None else outputs
             self._compiled.run(outputs, arguments, validate)
         elif self._writes_arguments:

@@ -98,7 +98,8 @@ std::vector<Rule> test::randomRules(Random &random, int most) {
 
 Tensor test::randomScores(Shape shape, Random &random) {
   Tensor scores(kBF16, std::move(shape));
-  const double oddities[] = {0.0, -0.0, INFINITY, -INFINITY, NAN, -NAN};
+  const double oddities[] = {0.0,       -0.0,         HUGE_VAL,
+                             -HUGE_VAL, std::nan(""), -std::nan("")};
   double step = uniform(random, 0, 1) ? 0.5 : 1.0 / 1024;
   std::normal_distribution<double> draw;
   scores.fill([&] {
@@ -240,7 +241,7 @@ std::vector<double> test::referenceScores(const TestBatch &batch,
                                           const Shape &shape, int blockSize,
                                           double lambda) {
   Tensor scores(kF32, shape);
-  scores.fill(-INFINITY);
+  scores.fill(-HUGE_VAL);
   int m = blockSize / kStride;
   for (int b = 0; b < shape[0]; ++b) {
     auto [n, l, prompt] = batch.shape.requests[b];
@@ -268,7 +269,7 @@ Attention test::referenceAttention(const TestBatch &batch, double scale,
   int heads = batch.shape.heads, headSize = batch.shape.headSize;
   size_t rows = batch.q.shape[0] * heads;
   Attention result = {std::vector<double>(rows * headSize),
-                      std::vector<double>(rows, -INFINITY)};
+                      std::vector<double>(rows, -HUGE_VAL)};
   for (int b = 0; b < int(batch.shape.requests.size()); ++b) {
     auto [n, l, prompt] = batch.shape.requests[b];
     for (int h = 0; h < heads; ++h) {

@@ -128,14 +128,14 @@ Tensor Tensor::assign(const Tensor &other) const {
 double test::relativeError(const std::vector<double> &found,
                            const std::vector<double> &expected) {
   if (found.size() != expected.size())
-    return INFINITY;
+    return HUGE_VAL;
   double error = 0, norm = 0;
   for (size_t i = 0; i < found.size(); ++i) {
     if (std::isfinite(expected[i])) {
       error += (found[i] - expected[i]) * (found[i] - expected[i]);
       norm += expected[i] * expected[i];
     } else if (found[i] != expected[i]) {
-      return INFINITY;
+      return HUGE_VAL;
     }
   }
   return error == 0 ? 0 : std::sqrt(error / norm);

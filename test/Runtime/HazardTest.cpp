@@ -38,7 +38,7 @@ const SparseAttnPolicy kScoredPolicy =
     toPolicy({{Rule::Kind::TopK, 2}, {Rule::Kind::Diagonal}});
 
 TEST_P(HazardTest, StaleSlotsDoNotLeak) {
-  for (double stale : {NAN, INFINITY}) {
+  for (double stale : {std::nan(""), HUGE_VAL}) {
     TestBatch batch = TestBatch::probe({{{1, 13}}});
     for (int j = 13; j < 16; ++j)
       for (const Tensor &cache : {batch.k, batch.v})
@@ -71,7 +71,7 @@ TEST_P(HazardTest, RowsThatSeeNoKeyAreZero) {
   for (const Tensor &mask : {onlyBlocks(batch, {}), onlyBlocks(batch, {1})}) {
     Prefill call(device(), batch, mask);
     EXPECT_THAT(call.run().out.slice(0, 0, 128).values(), Each(0));
-    EXPECT_THAT(call.lse.slice(0, 0, 128).values(), Each(-INFINITY));
+    EXPECT_THAT(call.lse.slice(0, 0, 128).values(), Each(-HUGE_VAL));
   }
 }
 
@@ -147,7 +147,7 @@ TEST_P(HazardTest, EmptyRequests) {
       Prefill scored(device(), empty);
       scored.setPolicy(kScoredPolicy, empty);
       EXPECT_THAT(scored.run().out.values(), Each(0));
-      EXPECT_THAT(scored.lse.values(), Each(-INFINITY));
+      EXPECT_THAT(scored.lse.values(), Each(-HUGE_VAL));
     }
   }
 }

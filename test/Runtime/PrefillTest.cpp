@@ -46,6 +46,8 @@ TEST_P(PrefillTest, MatchesReferenceOnRandomCalls) {
     const BatchShape &shape = batch.shape;
     Tensor mask, slopes;
     Prefill call(device(), batch);
+    // On the GPU, this also takes the path of a large call.
+    call.runner.context.validate = seed % 2;
     if (seed % 3 == 1) {
       mask = Tensor(
           kU8, batch.blockShape(pick(random, {1, shape.kvHeads, shape.heads})));
@@ -72,13 +74,18 @@ TEST_P(PrefillTest, MatchesReferenceOnRandomCalls) {
   }
 }
 
-TEST_P(PrefillTest, ManyMoreTasksThanMultiprocessors) {
+TEST_P(PrefillTest, MoreTasksThanMultiprocessors) {
   Random random(1);
-  BatchShape shape = {.type = kBF16, .heads = 6, .kvHeads = 3, .headSize = 64};
-  for (int b = 0; b < 300; ++b)
-    shape.requests.push_back({uniform(random, 0, 3), uniform(random, 0, 280)});
-  TestBatch batch(shape, random);
-  expectClose(Prefill(device(), batch).run(), referenceAttention(batch, 0.125));
+  for (int requests : {40, 300}) {
+    BatchShape shape = {
+        .type = kBF16, .heads = 6, .kvHeads = 3, .headSize = 64};
+    for (int b = 0; b < requests; ++b)
+      shape.requests.push_back(
+          {uniform(random, 0, 3), uniform(random, 0, 280)});
+    TestBatch batch(shape, random);
+    expectClose(Prefill(device(), batch).run(),
+                referenceAttention(batch, 0.125));
+  }
 }
 
 /// Each key outweighs the one after it by far, in both directions.

@@ -51,7 +51,7 @@ TEST_P(ScoresTest, PackedRowsLieEndToEnd) {
   EXPECT_EQ(packed.slice(1, 0, 2).values(), padded.slice(0, 0, 1).values());
   EXPECT_EQ(packed.slice(1, 2, 1).values(),
             padded.slice(0, 2, 1).slice(2, 0, 1).values());
-  EXPECT_THAT(packed.slice(1, 3, 1).values(), testing::Each(-INFINITY));
+  EXPECT_THAT(packed.slice(1, 3, 1).values(), testing::Each(-HUGE_VAL));
 }
 
 TEST_P(ScoresTest, LargeF16ValuesDoNotOverflow) {

@@ -102,7 +102,7 @@ TEST_P(SelectTest, ChunkingAtBlockBoundariesChangesNoVisibleBlock) {
     rules.push_back({Rule::Kind::Stem, 0, false, {0.6f, 0.2f, 3, 0.1f, 3}});
     Tensor scores = randomScores({1, 1, blocks, blocks}, random);
     for (int r = 0; r < blocks; ++r)
-      scores.slice(2, r, 1).slice(3, r + 1, blocks - r - 1).fill(-INFINITY);
+      scores.slice(2, r, 1).slice(3, r + 1, blocks - r - 1).fill(-HUGE_VAL);
     Tensor whole = select(rules, scores, {{tokens, tokens}}, 128);
 
     for (int first = 0, rows = 0; first < blocks; first += rows) {

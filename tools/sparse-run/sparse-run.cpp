@@ -107,10 +107,9 @@ public:
   /// Prints the median of up to 101 runs, or of as many as take a second.
   void printTime() {
     std::vector<double> times;
-    for (double total = 0;
-         times.size() < 3 || (times.size() < 101 && total < 1000);
-         total += times.back())
-      times.push_back(
+    double total = 0;
+    while (times.size() < 3 || (times.size() < 101 && total < 1000))
+      total += times.emplace_back(
           timeOn(verdict, context.device, [&] { run(/*validate=*/false); }));
     require(verdict);
     llvm::sort(times);

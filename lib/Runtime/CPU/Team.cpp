@@ -56,7 +56,6 @@ void Team::report(const Fault &found) {
 }
 
 Fault cpu::makePlan(const Lengths &lengths, const Plan &plan) {
-  *plan.header = {};
   Totals totals;
   for (int index = 0; index < lengths.requests; ++index) {
     Request &request = plan.requests[index];
@@ -66,7 +65,6 @@ Fault cpu::makePlan(const Lengths &lengths, const Plan &plan) {
       return fault;
     totals = totals + lengths.sizeOf(request);
   }
-  plan.finish(lengths, totals);
-  plan.assignOwners(lengths.requests, 0, 1);
+  plan.finish(lengths, totals, /*spoiled=*/false, /*member=*/0, /*size=*/1);
   return {};
 }

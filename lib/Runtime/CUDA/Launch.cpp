@@ -8,9 +8,13 @@ using namespace sparse_attn;
 using namespace sparse_attn::gpu;
 
 void gpu::checkDevice(Verdict &verdict, int device) {
-  int major = 0, minor = 0;
-  cudaError_t error =
-      cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
+  int count = 0, major = 0, minor = 0;
+  cudaError_t error = cudaGetDeviceCount(&count);
+  if (error == cudaSuccess && (device < 0 || device >= count))
+    error = cudaErrorInvalidDevice;
+  if (error == cudaSuccess)
+    error = cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor,
+                                   device);
   if (error == cudaSuccess)
     error = cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor,
                                    device);

@@ -138,8 +138,7 @@ SPARSE_ATTN_DEVICE void scheduleAndLoadKeys(const Params &params,
   for (unsigned step = 0;; ++step) {
     storage.taskPipe.awaitEmpty(step);
     Task &task = storage.tasks[storage.taskPipe.stage(step)];
-    describeTask(params.problem,
-                 step ? claimTask(params.problem.plan) : int(blockIdx.x), task);
+    describeTask(params.problem, claimTask(params, step), task);
     storage.taskPipe.publish(step);
     __syncwarp();
     if (task.blocks < 0)

@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "CUDA/Plan.cuh"
 #include "CUDA/Prefill/Loaders.cuh"
 #include "CUDA/Prefill/Mainloop.cuh"
 
@@ -22,8 +23,10 @@ __launch_bounds__(kThreads,
   auto &storage = *reinterpret_cast<Storage<HeadSize> *>(shared);
   if (threadIdx.x == 0)
     storage.init();
-  shareBarriers();
   awaitInputs();
+  if (params.standsAlone)
+    planInBlock<kThreads>(params.problem.lengths, params.problem.plan);
+  shareBarriers();
 
   int warp = warpId();
   if (warp < kComputeWarps) {
@@ -43,13 +46,17 @@ __launch_bounds__(kThreads,
   }
 }
 
+static int64_t mostTasks(const PrefillProblem &problem) {
+  return int64_t(problem.plan.rowCapacity) * problem.batch.heads();
+}
+
 template <typename Element, int HeadSize>
 static void launchPrefill(Launcher &launcher, const Params &params) {
   const PrefillProblem &problem = params.problem;
-  int64_t tasks = int64_t(problem.plan.rowCapacity) * problem.batch.heads();
   // Padding needs a block even if there is no room for a task.
-  Grid grid = {std::clamp<int64_t>(tasks, 1, launcher.getMultiprocessors()),
-               kThreads, sizeof(Storage<HeadSize>)};
+  Grid grid = {
+      std::clamp<int64_t>(mostTasks(problem), 1, launcher.getMultiprocessors()),
+      kThreads, sizeof(Storage<HeadSize>)};
   if (problem.alibiSlopes || problem.scale <= 0)
     launcher.launch<prefillKernel<Element, HeadSize, true>>(grid, params);
   else
@@ -102,10 +109,13 @@ static int describeCaches(Params &params) {
 Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
                const PrefillProblem &problem) {
   Launcher launcher(verdict, context);
-  launcher.makePlan(problem.lengths, problem.plan);
   Params params = {};
   params.problem = problem;
   params.boxRows = describeCaches(params);
+  params.standsAlone = !context.validate &&
+                       mostTasks(problem) <= 2 * launcher.getMultiprocessors();
+  if (!params.standsAlone)
+    launcher.makePlan(problem.lengths, problem.plan);
   if (problem.batch.isBF16)
     launchPrefill<__nv_bfloat16>(launcher, params);
   else

@@ -11,11 +11,16 @@ namespace sparse_attn::gpu::prefill {
 /// L2.
 inline constexpr int kSectionBytes = 16 << 20;
 
-/// Claims this block's next task. One warp calls it.
-SPARSE_ATTN_DEVICE int claimTask(const Plan &plan) {
+/// The number of this block's task at `step`. One warp calls it.
+SPARSE_ATTN_DEVICE int claimTask(const Params &params, unsigned step) {
+  if (step == 0)
+    return int(blockIdx.x);
+  // The longest task is followed by the shortest.
+  if (params.standsAlone)
+    return step == 1 ? int(2 * gridDim.x - 1 - blockIdx.x) : INT32_MAX;
   int claimed = 0;
   if (laneId() == 0)
-    claimed = atomicAdd(&plan.header->tilesClaimed, 1);
+    claimed = atomicAdd(&params.problem.plan.header->tilesClaimed, 1);
   return int(gridDim.x) + __shfl_sync(kAllLanes, claimed, 0);
 }
 

@@ -26,6 +26,9 @@ struct Params {
   PrefillProblem problem;
   /// The rows that one TMA copy brings. With 0, rows are gathered one by one.
   int boxRows;
+  /// With at most two tasks a block there is nothing to balance, so the kernel
+  /// needs no counter and plans for itself. That saves a small call a launch.
+  bool standsAlone;
 };
 
 /// One head of one block of queries.
