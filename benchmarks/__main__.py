@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import overhead, prefill, selection
+from benchmarks import overhead, prefill, selection, top_k
 from benchmarks.harness import Card, measure
 from benchmarks.report import write_report
 
@@ -14,6 +14,8 @@ SUITES = {
     "prefill": prefill.races,
     "corners": prefill.corner_races,
     "selection": selection.races,
+    "top_k": top_k.races,
+    "top_k_corners": top_k.corner_races,
     "overhead": overhead.races,
 }
 

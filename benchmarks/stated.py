@@ -15,8 +15,27 @@ _MILLISECONDS = {
     "hpc-ops stem_tpd": [(0.0116, 0.0118), (0.0309, 0.0308), (0.120, 0.126), (1.18, 1.20)],
 }
 
+# For each shape of top-k, the microseconds of these peers on each card.
+TOP_K_PEERS = ("FlashInfer, exact", "Fastest, exact or not", "FlashInfer, ascending")
+_TOP_K_MICROSECONDS = {
+    "8 x 2K": [(5.8, 5.9), (3.1, 3.0), (10.8, 10.9)],
+    "8 x 8K": [(10.2, 10.4), (4.9, 4.9), (14.5, 14.6)],
+    "1 x 32K": [(14.3, 11.1), (11.2, 10.0), (25.5, 25.5)],
+    "1 x 128K": [(16.7, 13.5), (11.9, 11.6), (54.0, 54.3)],
+    "8 x 32K": [(14.5, 11.3), (11.4, 10.4), (26.1, 26.3)],
+    "8 x 128K": [(18.2, 15.1), (13.3, 12.9), (58.2, 58.7)],
+    "64 x 8K": [(10.6, 10.5), (5.6, 5.5), (18.2, 18.4)],
+    "64 x 32K": [(21.7, 21.6), (16.2, 16.5), (29.4, 29.2)],
+    "64 x 128K": [(50.4, 42.6), (38.9, 36.3), (66.5, 62.5)],
+    "256 x 32K": [(39.9, 35.9), (29.1, 26.0), (57.3, 54.9)],
+    "256 x 128K": [(100, 80.1), (96.4, 70.3), (152, 138)],
+    "4096 x 32K": [(463, 450), (305, 285), (751, 738)],
+}
+
 
 def stated_milliseconds(card: str, peer: str, shape: str) -> float | None:
+    if card in _CARDS and peer in TOP_K_PEERS and shape in _TOP_K_MICROSECONDS:
+        return _TOP_K_MICROSECONDS[shape][TOP_K_PEERS.index(peer)][_CARDS.index(card)] / 1e3
     times = dict(zip(_SHAPES, _MILLISECONDS.get(peer, []), strict=False)).get(shape)
     return times[_CARDS.index(card)] if times and card in _CARDS else None
 

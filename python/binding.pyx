@@ -254,6 +254,49 @@ def paged_prefill(outputs, tuple values):
     call.run(<Op>sparseAttnPagedPrefill, &args, validate)
 
 
+cdef int choice(str name, value, tuple options) except -1:
+    if value not in options:
+        raise ValueError(f"'{name}' must be one of {options}, but is {value!r}")
+    return options.index(value)
+
+
+cdef int set_rows(Call call, SparseAttnTopKRows *rows, outputs, tuple values) except -1:
+    logits, k, return_values, order, block_tables, page_size, max_seqlen, variant = values[:8]
+    rows.logits = call.borrow("logits", logits)
+    rows.block_tables = call.borrow("block_tables", block_tables)
+    rows.indices = call.borrow("out", outputs[0])
+    if return_values:
+        rows.values = call.borrow("values", outputs[1])
+    rows.k = integer("k", k)
+    rows.page_size = 0 if page_size is None else integer("page_size", page_size)
+    rows.max_seqlen = bound("max_seqlen", max_seqlen)
+    rows.any_order = choice("order", order, ("ascending", "any"))
+    rows.variant = <SparseAttnTopKVariant>choice(
+        "variant", variant, (None, "short", "long", "cluster", "adaptive"))
+    return 0
+
+
+def top_k_per_row_decode(outputs, tuple values):
+    cdef Call call = Call.__new__(Call)
+    cdef SparseAttnTopKDecodeArgs args = sparseAttnTopKDecodeDefaults()
+    set_rows(call, &args.rows, outputs, values)
+    seq_lens, next_n, validate = values[8:]
+    args.seq_lens = call.borrow("seq_lens", seq_lens)
+    args.next_n = integer("next_n", next_n)
+    call.run(<Op>sparseAttnTopKPerRowDecode, &args, validate)
+
+
+def top_k_per_row_prefill(outputs, tuple values):
+    cdef Call call = Call.__new__(Call)
+    cdef SparseAttnTopKPrefillArgs args = sparseAttnTopKPrefillDefaults()
+    set_rows(call, &args.rows, outputs, values)
+    row_starts, row_ends, request_ids, args.relative, validate = values[8:]
+    args.row_starts = call.borrow("row_starts", row_starts)
+    args.row_ends = call.borrow("row_ends", row_ends)
+    args.request_ids = call.borrow("request_ids", request_ids)
+    call.run(<Op>sparseAttnTopKPerRowPrefill, &args, validate)
+
+
 cdef struct EntryArgs:
     SparseAttnEntry entry
     const DLTensor *arguments

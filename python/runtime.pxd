@@ -101,6 +101,31 @@ cdef extern from "SparseAttn/Runtime/Runtime.h" nogil:
     SparseAttnStatus sparseAttnPagedPrefill(
         const SparseAttnContext *, const SparseAttnPagedPrefillArgs *)
 
+    ctypedef enum SparseAttnTopKVariant:
+        pass
+    ctypedef struct SparseAttnTopKRows:
+        Tensor logits, block_tables, indices, values
+        int64_t max_seqlen
+        int32_t k, page_size, max_cluster_size
+        SparseAttnTopKVariant variant
+        bool any_order
+
+    ctypedef struct SparseAttnTopKDecodeArgs:
+        SparseAttnTopKRows rows
+        Tensor seq_lens
+        int32_t next_n
+    SparseAttnTopKDecodeArgs sparseAttnTopKDecodeDefaults()
+    SparseAttnStatus sparseAttnTopKPerRowDecode(
+        const SparseAttnContext *, const SparseAttnTopKDecodeArgs *)
+
+    ctypedef struct SparseAttnTopKPrefillArgs:
+        SparseAttnTopKRows rows
+        Tensor row_starts, row_ends, request_ids
+        bool relative
+    SparseAttnTopKPrefillArgs sparseAttnTopKPrefillDefaults()
+    SparseAttnStatus sparseAttnTopKPerRowPrefill(
+        const SparseAttnContext *, const SparseAttnTopKPrefillArgs *)
+
     ctypedef SparseAttnStatus (*SparseAttnEntry)(
         const SparseAttnContext *, const DLTensor *, DLTensor *) noexcept
 

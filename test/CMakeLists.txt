@@ -26,6 +26,7 @@ sparse_attn_add_unit_tests(runtime-tests
   Runtime/PrefillTest.cpp
   Runtime/ScoresTest.cpp
   Runtime/SelectTest.cpp
+  Runtime/TopKTest.cpp
   Runtime/VectorTest.cpp)
 target_link_libraries(runtime-tests PRIVATE nlohmann_json::nlohmann_json)
 

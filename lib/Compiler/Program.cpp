@@ -31,6 +31,8 @@ static llvm::Error defineRuntime(orc::LLJIT &jit) {
   ADD(sparseAttnRunProgram);
   ADD(sparseAttnSelect);
   ADD(sparseAttnStemScores);
+  ADD(sparseAttnTopKPerRowDecode);
+  ADD(sparseAttnTopKPerRowPrefill);
 #undef ADD
   return jit.getMainJITDylib().define(orc::absoluteSymbols(std::move(symbols)));
 }

@@ -131,3 +131,12 @@ LogicalResult RetentionAttr::verify(EmitError emitError, int64_t first,
   policy.all_up_to = int32_t(allUpTo);
   return verifyAsRuntime(emitError, policy);
 }
+
+LogicalResult TargetAttr::verify(EmitError emitError, int64_t multiprocessors,
+                                 int64_t maxClusterSize) {
+  if (std::min(multiprocessors, maxClusterSize) < 1)
+    return emitError() << "a target's counts must be at least 1, but are "
+                       << multiprocessors << " and " << maxClusterSize;
+  return verifyFit(emitError, {{"multiprocessors", multiprocessors},
+                               {"max_cluster_size", maxClusterSize}});
+}

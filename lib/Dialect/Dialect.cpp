@@ -126,6 +126,12 @@ LogicalResult SparseAttnDialect::verifyRegionResultAttribute(
 LogicalResult
 SparseAttnDialect::verifyOperationAttribute(Operation *op,
                                             NamedAttribute attribute) {
+  if (attribute.getName() == kTargetAttr) {
+    if (isa<TargetAttr>(attribute.getValue()))
+      return success();
+    return op->emitError("'") << kTargetAttr << "' must be a #sparse_attn.target, but is "
+                              << attribute.getValue();
+  }
   if (attribute.getName() == kResultShapesAttr ||
       attribute.getName() == kSignatureAttr)
     return success();

@@ -89,3 +89,17 @@ SmallVector<Value> PagedPrefillOp::buildOutputShape(OpBuilder &builder,
                                                     int64_t rank, Type) {
   return Sizes{builder, getLoc()}.shape(getQ(), rank);
 }
+
+template <typename Op>
+static SmallVector<Value> buildTopKShape(Op op, OpBuilder &builder) {
+  Sizes sizes = {builder, op.getLoc()};
+  return {sizes.dim(op.getLogits(), 0), sizes.bound(op.getK())};
+}
+
+SmallVector<Value> TopKPerRowDecodeOp::buildOutputShape(OpBuilder &builder, int64_t, Type) {
+  return buildTopKShape(*this, builder);
+}
+
+SmallVector<Value> TopKPerRowPrefillOp::buildOutputShape(OpBuilder &builder, int64_t, Type) {
+  return buildTopKShape(*this, builder);
+}

@@ -10,12 +10,14 @@
 
 #include "Problems.h"
 #include "SparseAttn/Runtime/Checks.h"
+#include "TopKProblem.h"
 
 namespace sparse_attn::cpu {
 void checkDevice(Verdict &verdict);
 Fault run(const SparseAttnContext &context, const ScoresProblem &problem);
 Fault run(const SparseAttnContext &context, const SelectProblem &problem);
 Fault run(const SparseAttnContext &context, const PrefillProblem &problem);
+Fault run(const SparseAttnContext &context, const TopKProblem &problem);
 } // namespace sparse_attn::cpu
 
 namespace sparse_attn::gpu {
@@ -26,6 +28,7 @@ Fault run(Verdict &verdict, const SparseAttnContext &context,
           const SelectProblem &problem);
 Fault run(Verdict &verdict, const SparseAttnContext &context,
           const PrefillProblem &problem);
+Fault run(Verdict &verdict, const SparseAttnContext &context, const TopKProblem &problem);
 } // namespace sparse_attn::gpu
 
 #endif // SPARSEATTN_LIB_RUNTIME_BACKENDS_H

@@ -8,7 +8,7 @@ add_library(SparseAttnRules STATIC
 target_include_directories(SparseAttnRules PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(SparseAttnRules SYSTEM PUBLIC ${DLPACK_INCLUDE_DIR})
 
-set(cpu_kernels CPU/Prefill.cpp CPU/Scores.cpp CPU/Select.cpp)
+set(cpu_kernels CPU/Prefill.cpp CPU/Scores.cpp CPU/Select.cpp CPU/TopK.cpp)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set_source_files_properties(${cpu_kernels} PROPERTIES
     COMPILE_OPTIONS -march=x86-64-v3)
@@ -16,7 +16,7 @@ endif()
 
 # For the project's own tools, which also call what the C ABI hides.
 add_library(SparseAttnRuntimeStatic STATIC
-  Call.cpp Entry.cpp Ops.cpp CPU/Team.cpp ${cpu_kernels})
+  Call.cpp Entry.cpp PrefillOps.cpp TopKOps.cpp CPU/Team.cpp ${cpu_kernels})
 target_include_directories(SparseAttnRuntimeStatic PRIVATE .)
 target_link_libraries(SparseAttnRuntimeStatic
   PUBLIC SparseAttnRules PRIVATE Eigen3::Eigen Threads::Threads)
@@ -27,7 +27,8 @@ if(SPARSE_ATTN_CUDA)
     CUDA/Plan.cu
     CUDA/Prefill/Prefill.cu
     CUDA/Scores/Scores.cu
-    CUDA/Select/Select.cu)
+    CUDA/Select/Select.cu
+    CUDA/TopK/TopK.cu)
   target_compile_options(SparseAttnRuntimeStatic PRIVATE
     $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
   target_compile_definitions(SparseAttnRuntimeStatic

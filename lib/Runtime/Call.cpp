@@ -194,7 +194,7 @@ bool Call::isReadyToRun() {
   return !verdict.failed();
 }
 
-void Call::refuse(const Fault &fault, const Lengths &lengths, int pages) {
+void Call::refuse(const Fault &fault, const Lengths &lengths, Limit lastPage) {
   auto outside = [&](const char *what, int64_t least, const Limit &limit) {
     verdict.fail(SparseAttnBadData,
                  "request %d: %s must be from %" PRId64 " to %" PRId64
@@ -222,7 +222,12 @@ void Call::refuse(const Fault &fault, const Lengths &lengths, int pages) {
     return outside(
         ("entry " + std::to_string(fault.detail) + " of 'block_tables'")
             .c_str(),
-        0, {pages - 1, "the last page of the cache"});
+        0, lastPage);
+  case Fault::RequestId:
+    verdict.fail(SparseAttnBadData,
+                 "row %d: its entry of 'request_ids' must be below %d (the rows of 'block_tables') and not negative, but is %" PRId64,
+                 fault.request, lengths.requests, fault.value);
+    return;
   case Fault::Poisoned:
     verdict.fail(SparseAttnBadData,
                  "request %d: an earlier op met bad data and poisoned its "

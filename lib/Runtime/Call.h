@@ -88,8 +88,9 @@ public:
   /// there is anything left to do.
   bool isReadyToRun();
 
+  /// The limits are for the message about any bad data.
   template <typename Problem>
-  void run(const Problem &problem, int pages = 0) {
+  void run(const Problem &problem, const Lengths &lengths, Limit lastPage = {}) {
     if (!isReadyToRun())
       return;
     Fault fault;
@@ -100,7 +101,7 @@ public:
       fault = gpu::run(verdict, context, problem);
 #endif
     if (fault)
-      refuse(fault, problem.lengths, pages);
+      refuse(fault, lengths, lastPage);
   }
 
   /// Runs `steps(context)`, a series of calls that work beside what this one
@@ -128,10 +129,33 @@ private:
   void refuse(const char *name, const std::string &expected,
               const std::string &found);
   void *allocateBytes(std::span<const int64_t> shape, size_t elementBytes);
-  void refuse(const Fault &fault, const Lengths &lengths, int pages);
+  void refuse(const Fault &fault, const Lengths &lengths, Limit lastPage);
 
   size_t used;
 };
+
+template <typename Args, typename Execute>
+void checkAndExecute(Verdict &verdict, const SparseAttnContext &context,
+                     const Args &args, Execute execute) {
+  if (!verdict.failed())
+    check(verdict, args);
+  if (verdict.failed())
+    return;
+  Call call(verdict, context);
+  execute(call, args);
+}
+
+/// The body of each op of the C ABI.
+template <typename Args, typename Execute>
+SparseAttnStatus enter(const char *op, const SparseAttnContext *context,
+                       const Args *args, Execute execute) {
+  Verdict verdict;
+  checkTag(verdict, "context", context);
+  checkTag(verdict, "args", args);
+  if (!verdict.failed())
+    checkAndExecute(verdict, *context, *args, execute);
+  return report(op, verdict);
+}
 
 } // namespace sparse_attn
 

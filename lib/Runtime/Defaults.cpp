@@ -1,5 +1,6 @@
 //===- Defaults.cpp - The starting value of each struct of the C ABI ------===//
 
+#include "SparseAttn/Runtime/Dispatch.h"
 #include "SparseAttn/Runtime/Rules.h"
 
 using namespace sparse_attn;
@@ -58,4 +59,22 @@ SparseAttnStemTpdArgs sparseAttnStemTpdDefaults() {
 
 SparseAttnPagedPrefillArgs sparseAttnPagedPrefillDefaults() {
   return withBatch<SparseAttnPagedPrefillArgs>();
+}
+
+template <typename Args>
+static Args withRows() {
+  auto args = tagged<Args>();
+  args.rows.max_seqlen = SPARSE_ATTN_NO_BOUND;
+  args.rows.max_cluster_size = kMaxClusterSize;
+  return args;
+}
+
+SparseAttnTopKDecodeArgs sparseAttnTopKDecodeDefaults() {
+  auto args = withRows<SparseAttnTopKDecodeArgs>();
+  args.next_n = 1;
+  return args;
+}
+
+SparseAttnTopKPrefillArgs sparseAttnTopKPrefillDefaults() {
+  return withRows<SparseAttnTopKPrefillArgs>();
 }

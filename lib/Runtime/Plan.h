@@ -24,6 +24,7 @@ struct Fault {
     TotalRows,
     Page,
     Poisoned,
+    RequestId,
   };
 
   Kind kind = None;

@@ -8,5 +8,6 @@ sparse_attn_add_mlir_library(SparseAttnTransforms
   PackSelection.cpp
   Pipeline.cpp
   PlanWorkspace.cpp
-  RuntimeEmitter.cpp)
+  RuntimeEmitter.cpp
+  SelectDispatch.cpp)
 target_link_libraries(SparseAttnTransforms PUBLIC SparseAttnDialect)

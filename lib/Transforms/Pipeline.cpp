@@ -36,13 +36,14 @@
 using namespace mlir;
 using namespace sparse_attn;
 
-void sparse_attn::buildPipeline(OpPassManager &manager, bool optimize) {
+void sparse_attn::buildPipeline(OpPassManager &manager, bool optimize, bool remarks) {
   manager.addPass(createInlinerPass({}, [](OpPassManager &) {}));
   manager.addPass(createSymbolDCEPass());
   manager.addPass(createDecomposePass());
   if (optimize)
     manager.addPass(createFoldRetentionPass());
   manager.addPass(createPackSelectionPass());
+  manager.addPass(createSelectDispatchPass({remarks}));
   manager.addPass(createBufferizePass());
   manager.addPass(createPlanWorkspacePass());
 
@@ -85,6 +86,7 @@ namespace {
 struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   Option<bool> optimize{*this, "optimize", llvm::cl::init(true),
                         llvm::cl::desc("Fold policies")};
+  Option<bool> remarks{*this, "remarks", llvm::cl::init(false), llvm::cl::desc("Say why each variant was chosen")};
 };
 } // namespace
 
@@ -95,6 +97,6 @@ void sparse_attn::registerPasses() {
   PassPipelineRegistration<PipelineOptions>(
       "sparse-attn-pipeline", "Lower a program to the LLVM dialect",
       [](OpPassManager &manager, const PipelineOptions &options) {
-        buildPipeline(manager, options.optimize);
+        buildPipeline(manager, options.optimize, options.remarks);
       });
 }

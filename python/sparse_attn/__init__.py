@@ -3,6 +3,7 @@
 from sparse_attn._ops import paged_prefill, select, stem_scores, stem_tpd
 from sparse_attn._policy import Policy, StemSchedule
 from sparse_attn._program import CompileError, Program, compile
+from sparse_attn._top_k import top_k_per_row_decode, top_k_per_row_prefill
 
 __all__ = [
     "CompileError",
@@ -14,4 +15,6 @@ __all__ = [
     "select",
     "stem_scores",
     "stem_tpd",
+    "top_k_per_row_decode",
+    "top_k_per_row_prefill",
 ]

@@ -316,3 +316,35 @@ func.func @f(%scores: tensor<1x2x3x40xbf16>, %lens: !lens) {
 
 // expected-error @below {{'sparse_attn.name' must be a string that can name a tensor, but is 3}}
 func.func private @f(tensor<1xi32> {sparse_attn.name = 3})
+
+// -----
+
+func.func @f(%logits: tensor<6x?xf32>, %lens: tensor<3xi32>) {
+  // expected-error @below {{'logits' must have size 3 (next_n rows for each request of 'seq_lens') in dimension 0}}
+  %0 = sparse_attn.top_k_per_row_decode 4 of %logits : tensor<6x?xf32>
+      seq_lens(%lens : tensor<3xi32>) -> tensor<6x4xi32>
+  return
+}
+
+// -----
+
+func.func @f(%logits: tensor<6x?xf32>, %lens: tensor<3xi32>) {
+  // expected-error @below {{'indices' must have size 4 (k) in dimension 1}}
+  %0 = sparse_attn.top_k_per_row_decode 4 of %logits : tensor<6x?xf32>
+      seq_lens(%lens : tensor<3xi32>) {next_n = 2} -> tensor<6x5xi32>
+  return
+}
+
+// -----
+
+func.func @f(%logits: tensor<6x?xf32>, %lens: tensor<3x2xi32>) {
+  // expected-error @below {{'page_size' has no effect without 'block_tables'}}
+  %0 = sparse_attn.top_k_per_row_decode 4 of %logits : tensor<6x?xf32>
+      seq_lens(%lens : tensor<3x2xi32>) {page_size = 16} -> tensor<6x4xi32>
+  return
+}
+
+// -----
+
+// expected-error @below {{'sparse_attn.target' must be a #sparse_attn.target, but is "h100"}}
+module attributes {sparse_attn.target = "h100"} {}

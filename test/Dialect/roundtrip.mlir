@@ -73,3 +73,19 @@ func.func @memrefs(%lens: memref<2xui32>, %bits: memref<2x1x8x2xi32>,
       scratch(%arena, %offset : memref<?xi8>, index) {block_size = 16}
   return
 }
+
+// CHECK-LABEL: @top_k
+// CHECK-SAME: #sparse_attn.target<max_cluster_size = 4>
+func.func @top_k(%logits: tensor<?x?xf16>, %lens: !lens, %tables: !tables)
+    attributes {sparse_attn.target = #sparse_attn.target<max_cluster_size = 4>} {
+  // CHECK-NEXT: top_k_per_row_decode 8 of %arg0 : tensor<?x?xf16> seq_lens(%arg1 : tensor<?xi32>) order = any variant = cluster {next_n = 2 : i64} -> tensor<?x8xi32>
+  %0 = sparse_attn.top_k_per_row_decode 8 of %logits : tensor<?x?xf16>
+      seq_lens(%lens : !lens) order = any variant = cluster {next_n = 2}
+      -> tensor<?x8xi32>
+  // CHECK-NEXT: top_k_per_row_prefill 8 of %arg0 : {{.*}} range(%arg1, %arg1 : {{.*}}) request_ids(%arg1 : {{.*}}) block_tables(%arg2 : {{.*}}) {page_size = 64 : i64, relative} -> tensor<?x8xi32>, tensor<?x8xf16>
+  %1:2 = sparse_attn.top_k_per_row_prefill 8 of %logits : tensor<?x?xf16>
+      range(%lens, %lens : !lens, !lens) request_ids(%lens : !lens)
+      block_tables(%tables : !tables) {page_size = 64, relative}
+      -> tensor<?x8xi32>, tensor<?x8xf16>
+  return
+}

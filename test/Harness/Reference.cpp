@@ -300,3 +300,25 @@ Attention test::referenceAttention(const TestBatch &batch, double scale,
   }
   return result;
 }
+
+std::vector<double> test::referenceTopKPerRow(const Tensor &logits,
+                                  const std::vector<Range> &ranges, size_t k) {
+  std::vector<double> result;
+  for (int r = 0; r < int(ranges.size()); ++r) {
+    std::vector<std::tuple<bool, double, bool, int64_t>> order;
+    for (int64_t j = std::max<int64_t>(ranges[r].begin, 0);
+         j < std::min(ranges[r].end, logits.shape[1]); ++j) {
+      double x = logits.get({r, j});
+      bool isNaN = std::isnan(x);
+      order.emplace_back(isNaN, isNaN ? 0 : -x, !isNaN && std::signbit(x), j);
+    }
+    std::ranges::sort(order);
+    std::vector<double> row(std::min(k, order.size()));
+    for (size_t i = 0; i < row.size(); ++i)
+      row[i] = double(std::get<3>(order[i]));
+    std::ranges::sort(row);
+    row.resize(k, -1);
+    result.insert(result.end(), row.begin(), row.end());
+  }
+  return result;
+}

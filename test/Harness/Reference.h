@@ -64,6 +64,13 @@ Tensor referenceSelect(const std::vector<Rule> &rules, const Tensor &scores,
 std::vector<double> referenceScores(const TestBatch &batch, const Shape &shape,
                                     int blockSize, double lambda);
 
+struct Range {
+  int64_t begin, end;
+};
+
+/// Ascending columns, padded with -1.
+std::vector<double> referenceTopKPerRow(const Tensor &logits, const std::vector<Range> &ranges, size_t k);
+
 struct Attention {
   std::vector<double> out, lse;
 };

@@ -11,7 +11,7 @@ from benchmarks.harness import Card, Contender, Race, host_timer, measure
 
 
 def test_every_suite_writes_its_report(tmp_path):
-    suites = ["prefill", "corners", "selection", "overhead"]
+    suites = ["prefill", "corners", "selection", "top_k", "top_k_corners", "overhead"]
     options = ["--device", "cpu", "--tokens", "256", "--rounds", "1", "--out", tmp_path]
     command = [sys.executable, "-m", "benchmarks", *suites, *options]
     subprocess.run(command, check=True, cwd=Path(__file__).parents[2])

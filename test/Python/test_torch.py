@@ -24,7 +24,10 @@ def direct_ops(q, k_cache, v_cache, block_tables, seq_lens, cu_seqlens_q):
     sparse_attn.paged_prefill(
         *batch, policy=Policy.stem(alpha=0.7), num_prompt_tokens=seq_lens, out=given
     )
-    return stem, mask, out * 2, lse, given
+    logits = q[:3].flatten(1)
+    best = sparse_attn.top_k_per_row_decode(logits, seq_lens, 7, return_values=True)
+    ranged = sparse_attn.top_k_per_row_prefill(logits, cu_seqlens_q[:-1], seq_lens, 7)
+    return stem, mask, out * 2, lse, given, *best, ranged
 
 
 def all_ops(*batch):
@@ -58,7 +61,7 @@ def test_opcheck(batch):
 
     with Recorder():
         all_ops(*batch.values())
-    assert len({op for op, _ in calls}) == 5
+    assert len({op for op, _ in calls}) == 7
     for op, args in calls:
         assert set(torch.library.opcheck(op, args).values()) == {"SUCCESS"}
 

@@ -36,11 +36,17 @@ public:
   void check() {
     const Tensor &expected = tensors.at("expected_0");
     const std::string &op = metadata.at("op");
-    Tensor found = op == "stem_tpd"      ? stemTpd()
-                   : op == "stem_scores" ? stemScores(expected.shape)
-                                         : pagedPrefill();
-    EXPECT_LE(relativeError(found.values(), expected.values()),
-              std::stod(metadata.at("tolerance")));
+    auto compare = [&](const Tensor &found) {
+      EXPECT_LE(relativeError(found.values(), expected.values()),
+                std::stod(metadata.at("tolerance")));
+    };
+    if (op.starts_with("top_k"))
+      for (int variant = 0; variant <= SparseAttnTopKAdaptive; ++variant)
+        compare(topK(expected.shape, SparseAttnTopKVariant(variant)));
+    else
+      compare(op == "stem_tpd"      ? stemTpd()
+              : op == "stem_scores" ? stemScores(expected.shape)
+                                    : pagedPrefill());
   }
 
 private:
@@ -99,6 +105,24 @@ private:
     return out;
   }
 
+  Tensor topK(const Shape &shape, SparseAttnTopKVariant variant) {
+    Tensor indices(kI32, shape);
+    SparseAttnTopKDecodeArgs decode = sparseAttnTopKDecodeDefaults();
+    decode.rows.logits = operand("logits");
+    decode.rows.indices = runner.out(indices);
+    decode.rows.variant = variant;
+    decode.seq_lens = operand("seq_lens");
+    read("k", decode.rows.k);
+    read("next_n", decode.next_n);
+    SparseAttnTopKPrefillArgs prefill = sparseAttnTopKPrefillDefaults();
+    prefill.rows = decode.rows;
+    prefill.row_starts = operand("row_starts");
+    prefill.row_ends = operand("row_ends");
+    EXPECT_OK(decode.seq_lens ? runner.run(sparseAttnTopKPerRowDecode, decode)
+                              : runner.run(sparseAttnTopKPerRowPrefill, prefill));
+    return indices;
+  }
+
   Runner runner;
   std::map<std::string, Tensor> tensors;
   std::map<std::string, std::string> metadata;
@@ -114,7 +138,7 @@ TEST_P(VectorTest, AllPass) {
     Vector(entry.path(), device()).check();
     ++count;
   }
-  EXPECT_GE(count, 9);
+  EXPECT_GE(count, 13);
 }
 
 } // namespace

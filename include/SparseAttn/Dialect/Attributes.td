@@ -1,4 +1,4 @@
-//===- Attributes.td - Budgets and folded policies ---------*- tablegen -*-===//
+//===- Attributes.td - Budgets, policies and variants ------*- tablegen -*-===//
 
 #ifndef SPARSEATTN_DIALECT_ATTRIBUTES_TD
 #define SPARSEATTN_DIALECT_ATTRIBUTES_TD
@@ -12,6 +12,24 @@ def SparseAttn_Ties : I32Enum<"Ties", "what a top-k does with equal scores", [
   let cppNamespace = "::sparse_attn";
 }
 def SparseAttn_TiesAttr : EnumAttr<SparseAttn_Dialect, SparseAttn_Ties, "ties">;
+
+def SparseAttn_Order : I32Enum<"Order", "the order of a top-k's indices", [
+    I32EnumCase<"Ascending", 0, "ascending">,
+    I32EnumCase<"Any", 1, "any">]> {
+  let cppNamespace = "::sparse_attn";
+}
+def SparseAttn_OrderAttr : EnumAttr<SparseAttn_Dialect, SparseAttn_Order, "order">;
+
+// The values are those of SparseAttnTopKVariant.
+def SparseAttn_TopKVariant : I32Enum<"TopKVariant", "a kernel of top-k per row", [
+    I32EnumCase<"Short", 1, "short">,
+    I32EnumCase<"Long", 2, "long">,
+    I32EnumCase<"Cluster", 3, "cluster">,
+    I32EnumCase<"Adaptive", 4, "adaptive">]> {
+  let cppNamespace = "::sparse_attn";
+}
+def SparseAttn_TopKVariantAttr
+    : EnumAttr<SparseAttn_Dialect, SparseAttn_TopKVariant, "top_k_variant">;
 
 class SparseAttn_Attr<string name, string attrMnemonic>
     : AttrDef<SparseAttn_Dialect, name> {
@@ -79,6 +97,23 @@ def SparseAttn_RetentionAttr : SparseAttn_Attr<"Retention", "retention"> {
   );
   let assemblyFormat = "`<` struct(params) `>`";
   let builders = [AttrBuilder<(ins "const SparseAttnPolicy &":$value)>];
+}
+
+def SparseAttn_TargetAttr : SparseAttn_Attr<"Target", "target"> {
+  let summary = "the GPU that dispatch tunes for";
+  let description = [{
+    Goes on a module or a function as `sparse_attn.target`. The defaults are those
+    of the H100 and H200. A program is right on any device, whatever its target.
+
+    ```mlir
+    module attributes {sparse_attn.target = #sparse_attn.target<multiprocessors = 60>}
+    ```
+  }];
+  let parameters = (ins
+    DefaultValuedParameter<"int64_t", "::sparse_attn::Target().multiprocessors">:$multiprocessors,
+    DefaultValuedParameter<"int64_t", "::sparse_attn::Target().maxClusterSize">:$max_cluster_size
+  );
+  let assemblyFormat = "`<` struct(params) `>`";
 }
 
 #endif // SPARSEATTN_DIALECT_ATTRIBUTES_TD

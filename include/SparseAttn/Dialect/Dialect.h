@@ -4,6 +4,7 @@
 #define SPARSEATTN_DIALECT_DIALECT_H
 
 #include "SparseAttn/Dialect/RuntimeCall.h"
+#include "SparseAttn/Runtime/Dispatch.h"
 #include "SparseAttn/Runtime/Rules.h"
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/IR/Builders.h"

@@ -32,6 +32,8 @@ def SparseAttn_Dialect : Dialect {
   let extraClassDeclaration = [{
     /// On a function's argument or result: what callers know it by.
     static constexpr ::llvm::StringLiteral kNameAttr = "sparse_attn.name";
+    /// On a module or a function: a TargetAttr.
+    static constexpr ::llvm::StringLiteral kTargetAttr = "sparse_attn.target";
     /// On a planned function: the function that sizes its results.
     static constexpr ::llvm::StringLiteral kResultShapesAttr =
         "sparse_attn.result_shapes";

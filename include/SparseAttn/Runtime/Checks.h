@@ -60,6 +60,8 @@ void check(Verdict &verdict, const SparseAttnStemScoresArgs &args);
 void check(Verdict &verdict, const SparseAttnSelectArgs &args);
 void check(Verdict &verdict, const SparseAttnStemTpdArgs &args);
 void check(Verdict &verdict, const SparseAttnPagedPrefillArgs &args);
+void check(Verdict &verdict, const SparseAttnTopKDecodeArgs &args);
+void check(Verdict &verdict, const SparseAttnTopKPrefillArgs &args);
 
 } // namespace sparse_attn
 

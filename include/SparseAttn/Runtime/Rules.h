@@ -10,6 +10,7 @@
 #include "SparseAttn/Runtime/Runtime.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 
@@ -173,6 +174,15 @@ struct Budget {
 SPARSE_ATTN_SHARED uint32_t rankKeys(uint32_t pair) {
   uint32_t negative = (pair >> 15) & 0x00010001u;
   return pair ^ (negative * 0x7fffu | 0x80008000u);
+}
+
+/// The same order for one f32, with every NaN at the bottom.
+SPARSE_ATTN_SHARED uint32_t rankKey(float value) {
+  auto bits = std::bit_cast<int32_t>(value);
+  return std::isnan(value) ? 0 : bits ^ (bits >> 31 | INT32_MIN);
+}
+SPARSE_ATTN_SHARED float fromRankKey(uint32_t key) {
+  return std::bit_cast<float>(key ^ (~int32_t(key) >> 31 | INT32_MIN));
 }
 
 /// The policy that `stem_tpd` stands for.

@@ -204,6 +204,64 @@ SPARSE_ATTN_API SparseAttnPagedPrefillArgs sparseAttnPagedPrefillDefaults(void);
 SPARSE_ATTN_API SparseAttnStatus sparseAttnPagedPrefill(
     const SparseAttnContext *context, const SparseAttnPagedPrefillArgs *args);
 
+/// Every variant is right for every length. The CPU has only one.
+typedef enum SparseAttnTopKVariant {
+  SparseAttnTopKAuto = 0,
+  /// One small block for each row.
+  SparseAttnTopKShort,
+  /// One block for each row.
+  SparseAttnTopKLong,
+  /// A cluster of blocks for each row.
+  SparseAttnTopKCluster,
+  /// A block or a cluster, by each row's length on the device.
+  SparseAttnTopKAdaptive,
+} SparseAttnTopKVariant;
+
+/// What the two forms of top-k per row share.
+typedef struct SparseAttnTopKRows {
+  const DLTensor *logits;
+  /// Optional, with `page_size`: turns indices into slots of a paged cache.
+  const DLTensor *block_tables;
+  /// Results, [rows, k]; `values` is optional.
+  const DLTensor *indices;
+  const DLTensor *values;
+  /// A hint for the choice of variant. A longer row is still right.
+  int64_t max_seqlen;
+  int32_t k;
+  int32_t page_size;
+  SparseAttnTopKVariant variant;
+  /// Clusters are never larger than this, or than the GPU can launch.
+  int32_t max_cluster_size;
+  /// Indices need not be ascending.
+  bool any_order;
+} SparseAttnTopKRows;
+
+typedef struct SparseAttnTopKDecodeArgs {
+  size_t size;
+  SparseAttnTopKRows rows;
+  const DLTensor *seq_lens;
+  int32_t next_n;
+} SparseAttnTopKDecodeArgs;
+
+SPARSE_ATTN_API SparseAttnTopKDecodeArgs sparseAttnTopKDecodeDefaults(void);
+SPARSE_ATTN_API SparseAttnStatus sparseAttnTopKPerRowDecode(
+    const SparseAttnContext *context, const SparseAttnTopKDecodeArgs *args);
+
+typedef struct SparseAttnTopKPrefillArgs {
+  size_t size;
+  SparseAttnTopKRows rows;
+  const DLTensor *row_starts;
+  const DLTensor *row_ends;
+  /// Optional: each row's row of `block_tables`.
+  const DLTensor *request_ids;
+  /// Indices count from each row's start.
+  bool relative;
+} SparseAttnTopKPrefillArgs;
+
+SPARSE_ATTN_API SparseAttnTopKPrefillArgs sparseAttnTopKPrefillDefaults(void);
+SPARSE_ATTN_API SparseAttnStatus sparseAttnTopKPerRowPrefill(
+    const SparseAttnContext *context, const SparseAttnTopKPrefillArgs *args);
+
 //===----------------------------------------------------------------------===//
 // Compiled programs
 //===----------------------------------------------------------------------===//

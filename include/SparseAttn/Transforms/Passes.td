@@ -35,6 +35,20 @@ def PackSelectionPass : Pass<"sparse-attn-pack-selection"> {
   }];
 }
 
+def SelectDispatchPass : Pass<"sparse-attn-select-dispatch"> {
+  let summary = "Give each top-k a kernel variant";
+  let description = [{
+    Chooses from static shapes, the `max_seqlen` hint and `sparse_attn.target`, by
+    the rule that direct calls use. It never looks at strides, and keeps a variant
+    that the program names. A CUDA graph freezes host values, so with no static
+    bound it picks the variant that chooses on the device.
+  }];
+  let options = [
+    Option<"remarks", "remarks", "bool", /*default=*/"true",
+           "Say why each variant was chosen">
+  ];
+}
+
 def BufferizePass : Pass<"sparse-attn-bufferize", "::mlir::ModuleOp"> {
   let summary = "Run one-shot bufferization, with free strides for arguments";
   let dependentDialects = [

@@ -1,47 +1,14 @@
 //===- Select.cpp - Block selection on the CPU ----------------------------===//
 
 #include "Backends.h"
+#include "CPU/Cutoff.h"
 #include "CPU/Team.h"
-
-#include <array>
 
 using namespace sparse_attn;
 using namespace sparse_attn::cpu;
 
 static bool isFinite(Half score) { return (score & 0x7f80) != 0x7f80; }
-static int rankKey(Half score) { return int(rankKeys(score) & 0xffff); }
-
-namespace {
-/// Finite scores stay if their key is above `key`, as do the first `ties` that
-/// equal it.
-struct Cutoff {
-  int key = 1 << 16, ties = 0;
-
-  /// Finds the key of rank `budget.total`, a byte at a time.
-  static Cutoff find(std::span<const Half> scores, const Budget &budget) {
-    if (budget.total == 0)
-      return {};
-    int prefix = 0, above = 0;
-    for (int shift : {8, 0}) {
-      std::array<int, 256> counts = {};
-      for (Half score : scores)
-        if (isFinite(score) && rankKey(score) >> shift >> 8 == prefix)
-          ++counts[rankKey(score) >> shift & 0xff];
-      int digit = 0xff;
-      for (; digit > 0 && above + counts[digit] < budget.total; --digit)
-        above += counts[digit];
-      prefix = prefix << 8 | digit;
-    }
-    return {prefix, budget.tiesKept(above)};
-  }
-
-  /// Must see the scores in order.
-  bool keeps(Half score) {
-    return isFinite(score) &&
-           (rankKey(score) > key || (rankKey(score) == key && ties-- > 0));
-  }
-};
-} // namespace
+static uint32_t keyOf(Half score) { return rankKeys(score) & 0xffff; }
 
 static void selectRow(const SelectProblem &problem, Team &team, int number) {
   const RowTable &mask = problem.mask;
@@ -61,14 +28,19 @@ static void selectRow(const SelectProblem &problem, Team &team, int number) {
   std::span<const Half> scores;
   if (needsScores(problem.policy))
     scores = {row.in<const Half>(problem.scores), size_t(geometry.keyBlocks)};
-  Cutoff cutoff = Cutoff::find(scores, problem.budget(row.request, geometry));
+  Cutoff cutoff = Cutoff::find<16>(problem.budget(row.request, geometry), [&](auto visit) {
+    for (Half score : scores)
+      if (isFinite(score))
+        visit(keyOf(score));
+  });
 
   for (int word = 0; word * kWordBits < geometry.keyBlocks; ++word) {
     int first = word * kWordBits;
     int count = std::min(geometry.keyBlocks - first, kWordBits);
     uint32_t kept = keptByPosition(problem.policy, geometry, word);
     for (int bit = 0; bit < count && !scores.empty(); ++bit)
-      kept |= uint32_t(cutoff.keeps(scores[first + bit])) << bit;
+      if (Half score = scores[first + bit]; isFinite(score))
+        kept |= uint32_t(cutoff.keeps(keyOf(score))) << bit;
     if (mask.bits)
       words[kMaskHeaderWords + word] = kept;
     else

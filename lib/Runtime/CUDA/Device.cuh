@@ -6,6 +6,7 @@
 #include "CUDA/Launch.h"
 
 #include <bit>
+#include <cub/warp/warp_scan.cuh>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
@@ -23,6 +24,29 @@ SPARSE_ATTN_DEVICE int laneId() { return int(threadIdx.x % kWarpSize); }
 /// The shuffle tells the compiler that the whole warp agrees.
 SPARSE_ATTN_DEVICE int warpId() {
   return __shfl_sync(kAllLanes, int(threadIdx.x / kWarpSize), 0);
+}
+
+SPARSE_ATTN_DEVICE int warpSum(int value) {
+  return __reduce_add_sync(kAllLanes, value);
+}
+
+/// The sum over the lanes before this one.
+template <typename T>
+SPARSE_ATTN_DEVICE T warpSumBefore(T value) {
+  // It scans by shuffles, and leaves this untouched.
+  typename cub::WarpScan<T>::TempStorage unused;
+  T before = 0;
+  cub::WarpScan<T>(unused).ExclusiveSum(value, before);
+  return before;
+}
+
+/// The lowest `count` bits that are set in `bits`: the ties that a top-k keeps.
+SPARSE_ATTN_DEVICE uint32_t lowestBits(uint32_t bits, int count) {
+  if (count <= 0)
+    return 0;
+  for (int excess = __popc(bits) - count; excess > 0; --excess)
+    bits ^= 0x80000000u >> __clz(int(bits));
+  return bits;
 }
 
 /// Waits for the kernels ahead in the stream, and lets the next one start up.

@@ -1,6 +1,7 @@
 //===- Launch.cpp - Enqueueing the kernels of one call --------------------===//
 
 #include "CUDA/Launch.h"
+#include "SparseAttn/Runtime/Dispatch.h"
 
 #include <cudaTypedefs.h>
 
@@ -50,33 +51,49 @@ bool Launcher::succeeded(cudaError_t error) {
   return !verdict.failed();
 }
 
+cudaLaunchConfig_t Launcher::configure(Grid grid) const {
+  return {dim3(unsigned(grid.blocks)), dim3(grid.threads), size_t(grid.sharedBytes),
+          static_cast<cudaStream_t>(context.stream), nullptr, 0};
+}
+
+int Launcher::prepare(const void *kernel, Grid grid, KernelFacts &known) {
+  auto device = size_t(context.device.device_id);
+  int size = device < std::size(known) ? int(known[device]) : 0;
+  if (size)
+    return size;
+  grid.blocks = kMaxClusterSize;
+  cudaLaunchConfig_t config = configure(grid);
+  if (!succeeded(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.sharedBytes)) ||
+      !succeeded(cudaOccupancyMaxPotentialClusterSize(&size, kernel, &config)))
+    return 1;
+  size = int(std::bit_floor(unsigned(std::clamp(size, 1, kMaxClusterSize))));
+  if (device < std::size(known))
+    known[device] = size;
+  return size;
+}
+
 void Launcher::enqueue(const void *kernel, Grid grid, const void **arguments,
-                       std::atomic<uint64_t> &configuredDevices) {
+                       KernelFacts &known) {
+  if (grid.sharedBytes)
+    prepare(kernel, grid, known);
   if (verdict.failed() || grid.blocks == 0)
     return;
-  int device = context.device.device_id;
-  uint64_t deviceBit = device < 64 ? uint64_t(1) << device : 0;
-  if (grid.sharedBytes && !(configuredDevices & deviceBit)) {
-    if (!succeeded(cudaFuncSetAttribute(
-            kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-            grid.sharedBytes)))
-      return;
-    configuredDevices |= deviceBit;
-  }
-
-  cudaLaunchAttribute overlap = {};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
-  cudaLaunchConfig_t config = {
-      dim3(unsigned(grid.blocks)),
-      dim3(grid.threads),
-      size_t(grid.sharedBytes),
-      static_cast<cudaStream_t>(context.stream),
-      &overlap,
-      1,
-  };
+  cudaLaunchAttribute attributes[2] = {};
+  attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attributes[0].val.programmaticStreamSerializationAllowed = grid.overlaps;
+  attributes[1].id = cudaLaunchAttributeClusterDimension;
+  attributes[1].val.clusterDim = {unsigned(grid.clusterSize), 1, 1};
+  cudaLaunchConfig_t config = configure(grid);
+  config.attrs = attributes;
+  config.numAttrs = grid.clusterSize ? 2 : 1;
   succeeded(
       cudaLaunchKernelExC(&config, kernel, const_cast<void **>(arguments)));
+}
+
+void Launcher::clearFault(const Plan &plan) {
+  if (context.validate && !verdict.failed())
+    succeeded(cudaMemsetAsync(&plan.header->fault, 0, sizeof(Fault),
+                              static_cast<cudaStream_t>(context.stream)));
 }
 
 Fault Launcher::finish(const Plan &plan) {

@@ -16,6 +16,11 @@ struct Grid {
   int threads;
   /// The same for every launch of a kernel.
   int sharedBytes = 0;
+  /// 0 for no clusters.
+  int clusterSize = 0;
+  /// The kernel may start before the one ahead of it ends, so it must call
+  /// `awaitInputs` before it touches global memory.
+  bool overlaps = true;
 };
 
 /// Makes the call's device current for its lifetime. After an error, which goes
@@ -29,26 +34,38 @@ public:
 
   int getMultiprocessors() const { return multiprocessors; }
 
-  /// The kernel may start before the one ahead of it ends, so it must call
-  /// `awaitInputs` before it touches global memory.
   template <auto Kernel, typename... Arguments>
   void launch(Grid grid, const Arguments &...arguments) {
     static_assert(std::is_same_v<decltype(Kernel), void (*)(Arguments...)>);
-    static std::atomic<uint64_t> configuredDevices;
     const void *pointers[] = {&arguments...};
-    enqueue(reinterpret_cast<const void *>(Kernel), grid, pointers,
-            configuredDevices);
+    enqueue(reinterpret_cast<const void *>(Kernel), grid, pointers, facts<Kernel>);
+  }
+
+  /// The largest cluster of the kernel that this device can launch: a power of two.
+  template <auto Kernel>
+  int maxClusterSize(Grid grid) {
+    return prepare(reinterpret_cast<const void *>(Kernel), grid, facts<Kernel>);
   }
 
   void makePlan(const Lengths &lengths, const Plan &plan);
+  /// For a call that makes no plan. Does nothing unless validating.
+  void clearFault(const Plan &plan);
 
   /// If validating, waits for the device and returns the plan's fault.
   Fault finish(const Plan &plan);
 
 private:
+  /// A kernel's largest cluster on each of the first devices; 0 until the kernel
+  /// has been prepared there.
+  using KernelFacts = std::atomic<uint8_t>[64];
+  template <auto Kernel>
+  static inline KernelFacts facts;
+
   bool succeeded(cudaError_t error);
-  void enqueue(const void *kernel, Grid grid, const void **arguments,
-               std::atomic<uint64_t> &configuredDevices);
+  cudaLaunchConfig_t configure(Grid grid) const;
+  /// Grants the kernel its shared memory, and returns its largest cluster.
+  int prepare(const void *kernel, Grid grid, KernelFacts &known);
+  void enqueue(const void *kernel, Grid grid, const void **arguments, KernelFacts &known);
 
   Verdict &verdict;
   const SparseAttnContext &context;

@@ -7,8 +7,6 @@
 
 #include "CUDA/Select/BitSlices.cuh"
 
-#include <cub/warp/warp_scan.cuh>
-
 using namespace sparse_attn;
 using namespace sparse_attn::gpu;
 using namespace sparse_attn::gpu::select;
@@ -25,18 +23,9 @@ struct WarpTeam {
   }
   SPARSE_ATTN_DEVICE static int size() { return kWarpSize; }
   SPARSE_ATTN_DEVICE static int member() { return laneId(); }
-  SPARSE_ATTN_DEVICE static int sum(int value) {
-    return __reduce_add_sync(kAllLanes, value);
-  }
+  SPARSE_ATTN_DEVICE static int sum(int value) { return warpSum(value); }
   /// The sum over the members before this one.
-  SPARSE_ATTN_DEVICE static int sumBefore(int value) {
-    using Scan = cub::WarpScan<int>;
-    // It scans by shuffles, and leaves this untouched.
-    __shared__ Scan::TempStorage unused;
-    int before = 0;
-    Scan(unused).ExclusiveSum(value, before);
-    return before;
-  }
+  SPARSE_ATTN_DEVICE static int sumBefore(int value) { return warpSumBefore(value); }
 };
 
 /// For longer rows. The block has as many warps as the row needs, which is why
@@ -51,7 +40,7 @@ struct BlockTeam {
     return sumOfWarps(value, size() / kWarpSize);
   }
   SPARSE_ATTN_DEVICE int sumBefore(int value) {
-    return sumOfWarps(value, member() / kWarpSize) + WarpTeam::sumBefore(value);
+    return sumOfWarps(value, member() / kWarpSize) + warpSumBefore(value);
   }
 
 private:
@@ -59,11 +48,11 @@ private:
     // Two buffers in turn need only one barrier a sum.
     __shared__ int partials[2][kWarpSize];
     int *partial = partials[turn ^= 1];
-    int warpSum = WarpTeam::sum(value);
+    int ownSum = warpSum(value);
     if (laneId() == 0)
-      partial[member() / kWarpSize] = warpSum;
+      partial[member() / kWarpSize] = ownSum;
     __syncthreads();
-    return WarpTeam::sum(laneId() < warps ? partial[laneId()] : 0);
+    return warpSum(laneId() < warps ? partial[laneId()] : 0);
   }
 
   int turn = 0;
@@ -114,8 +103,7 @@ SPARSE_ATTN_DEVICE static void keepBest(const Half *scores, int blocks,
 #pragma unroll
     for (uint32_t &word : tied) {
       int count = __popc(word);
-      if (count > room)
-        word &= room > 0 ? bitsBelow(int(__fns(word, 0, room + 1)), 0) : 0;
+      word = lowestBits(word, room);
       room -= count;
     }
   }

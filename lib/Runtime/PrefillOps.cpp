@@ -1,4 +1,4 @@
-//===- Ops.cpp - The ops of the C ABI -------------------------------------===//
+//===- PrefillOps.cpp - Scoring, selection and attention in the C ABI -----===//
 //
 // Each `execute` states one op's arguments as a problem for a back end.
 //
@@ -49,6 +49,10 @@ static void bindBatch(Call &call, const SparseAttnBatch &args, Batch &batch,
   boundLengths(lengths, args.max_seqlen_q, args.max_seqlen_k);
 }
 
+static Limit lastPage(const Batch &batch) {
+  return {batch.pages() - 1, "the last page of the cache"};
+}
+
 static int64_t rowCapacity(Call &call, const Batch &batch,
                            const Lengths &lengths) {
   int64_t rows =
@@ -88,7 +92,7 @@ static void execute(Call &call, const SparseAttnStemScoresArgs &args) {
   problem.biases = call.allocate<float>(kvHeads, keyBlocks);
   call.limitCount("tiles of scores", double(kvHeads) * problem.stripCapacity() *
                                          std::max(problem.columnTiles(), 1));
-  call.run(problem, batch.pages());
+  call.run(problem, problem.lengths, lastPage(batch));
 }
 
 namespace {
@@ -123,7 +127,7 @@ static void execute(Call &call, const SparseAttnSelectArgs &args,
 
   problem.plan = call.allocatePlan(
       lengths.requests, problem.mask.packed ? problem.mask.rows : 0, 0);
-  call.run(problem);
+  call.run(problem, lengths);
 }
 
 static void execute(Call &call, const SparseAttnStemTpdArgs &args) {
@@ -165,19 +169,10 @@ static void execute(Call &call, const SparseAttnPagedPrefillArgs &args) {
       args.has_scale ? args.scale : 1 / std::sqrt(float(batch.headSize()));
   problem.plan = call.allocatePlan(
       problem.lengths.requests, rowCapacity(call, batch, problem.lengths), 0);
-  call.run(problem, batch.pages());
+  call.run(problem, problem.lengths, lastPage(batch));
 }
 
-template <typename Args>
-static void checkAndExecute(Verdict &verdict, const SparseAttnContext &context,
-                            const Args &args) {
-  if (!verdict.failed())
-    check(verdict, args);
-  if (verdict.failed())
-    return;
-  Call call(verdict, context);
-  execute(call, args);
-}
+static constexpr auto executeAny = [](Call &call, const auto &args) { execute(call, args); };
 
 /// Scores, selects and attends, with the scores and the mask in the workspace.
 static void executeWithScores(Call &call, const PrefillProblem &problem,
@@ -216,40 +211,29 @@ static void executeWithScores(Call &call, const PrefillProblem &problem,
   attend.num_prompt_tokens = nullptr;
 
   call.runSteps([&](const SparseAttnContext &context) {
-    checkAndExecute(call.verdict, context, score);
-    checkAndExecute(call.verdict, context, select);
-    checkAndExecute(call.verdict, context, attend);
+    checkAndExecute(call.verdict, context, score, executeAny);
+    checkAndExecute(call.verdict, context, select, executeAny);
+    checkAndExecute(call.verdict, context, attend, executeAny);
   });
-}
-
-template <typename Args>
-static SparseAttnStatus enter(const char *op, const SparseAttnContext *context,
-                              const Args *args) {
-  Verdict verdict;
-  checkTag(verdict, "context", context);
-  checkTag(verdict, "args", args);
-  if (!verdict.failed())
-    checkAndExecute(verdict, *context, *args);
-  return report(op, verdict);
 }
 
 SparseAttnStatus sparseAttnStemScores(const SparseAttnContext *context,
                                       const SparseAttnStemScoresArgs *args) {
-  return enter("stem_scores", context, args);
+  return enter("stem_scores", context, args, executeAny);
 }
 
 SparseAttnStatus sparseAttnSelect(const SparseAttnContext *context,
                                   const SparseAttnSelectArgs *args) {
-  return enter("select", context, args);
+  return enter("select", context, args, executeAny);
 }
 
 SparseAttnStatus sparseAttnStemTpd(const SparseAttnContext *context,
                                    const SparseAttnStemTpdArgs *args) {
-  return enter("stem_tpd", context, args);
+  return enter("stem_tpd", context, args, executeAny);
 }
 
 SparseAttnStatus
 sparseAttnPagedPrefill(const SparseAttnContext *context,
                        const SparseAttnPagedPrefillArgs *args) {
-  return enter("paged_prefill", context, args);
+  return enter("paged_prefill", context, args, executeAny);
 }

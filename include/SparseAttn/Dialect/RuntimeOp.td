@@ -1,0 +1,53 @@
+//===- RuntimeOp.td - What all runtime ops share -----------*- tablegen -*-===//
+
+#ifndef SPARSEATTN_DIALECT_RUNTIMEOP_TD
+#define SPARSEATTN_DIALECT_RUNTIMEOP_TD
+
+include "SparseAttn/Dialect/Attributes.td"
+include "SparseAttn/Dialect/Interfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+// Ranks and element types are left to the checks that the runtime shares.
+def SparseAttn_Shaped : AnyTypeOf<[AnyRankedTensor, AnyMemRef],
+                                  "ranked tensor or memref">;
+class SparseAttn_In<string doc> : Arg<SparseAttn_Shaped, doc>;
+class SparseAttn_OptionalIn<string doc> : Arg<Optional<SparseAttn_Shaped>, doc>;
+class SparseAttn_Bound<string doc> : Arg<OptionalAttr<SparseAttn_Count>, doc>;
+class SparseAttn_Default<Attr type, string value, string doc>
+    : Arg<DefaultValuedAttr<type, "::sparse_attn::" # value>, doc>;
+
+class SparseAttn_RuntimeOp<string mnemonic, dag inputs, string inputFormat>
+    : SparseAttn_Op<mnemonic, [
+        AttrSizedOperandSegments,
+        DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
+        SparseAttn_RuntimeOpInterface]> {
+  let arguments = !con(inputs, (ins
+    Arg<Variadic<AnyMemRef>, "on memrefs, the outputs">:$outs,
+    Arg<Variadic<AnyTypeOf<[MemRefRankOf<[I8], [1]>, Index]>>,
+        "once planned, the arena and the offset that the op may use it from">
+        :$scratch
+  ));
+  let results = (outs
+    Res<Variadic<AnyRankedTensor>, "on tensors, the outputs">:$results);
+  let assemblyFormat = inputFormat # [{
+    (`outs` `(` $outs^ `:` type($outs) `)`)?
+    (`scratch` `(` $scratch^ `:` type($scratch) `)`)?
+    attr-dict (`->` type($results)^)?
+  }];
+  let hasVerifier = 1;
+
+  code extraDeclarations = "";
+  let extraClassDeclaration = [{
+    RuntimeCall getRuntimeCall();
+    ::llvm::SmallVector<::mlir::Value> buildOutputShape(
+        ::mlir::OpBuilder &builder, int64_t rank, ::mlir::Type element);
+  }] # extraDeclarations;
+  let extraClassDefinition = [{
+    void $cppClass::getEffects(
+        ::llvm::SmallVectorImpl<::mlir::MemoryEffects::EffectInstance> &effects) {
+      getRuntimeOpEffects(*this, effects);
+    }
+  }];
+}
+
+#endif // SPARSEATTN_DIALECT_RUNTIMEOP_TD

@@ -1,0 +1,48 @@
+//===- TopK.cpp - Top-k per row on the CPU --------------------------------===//
+
+#include "Backends.h"
+#include "CPU/Cutoff.h"
+#include "CPU/Team.h"
+
+#include <Eigen/Core>
+
+using namespace sparse_attn;
+using namespace sparse_attn::cpu;
+
+template <typename Element>
+static void writeBest(const TopKProblem &problem, const TopKRow &row) {
+  const Element *logits = problem.logitsOf<Element>(row.index);
+  Cutoff cutoff = Cutoff::find<32>({problem.k()}, [&](auto visit) {
+    for (int column = row.begin; column < row.end; ++column)
+      visit(rankKey(float(logits[column])));
+  });
+  int32_t *next = problem.indices.at(row.index), *end = next + problem.k();
+  for (int column = row.begin; column < row.end && next != end; ++column)
+    if (cutoff.keeps(rankKey(float(logits[column]))))
+      *next++ = column - row.origin;
+}
+
+template <typename Element>
+static void rankRow(const TopKProblem &problem, Team &team, int index) {
+  TopKRow row = problem.read(index);
+  if (row.length() > problem.k())
+    writeBest<Element>(problem, row);
+  else
+    problem.writeWhole(row, /*member=*/0, /*size=*/1);
+  if (problem.needsLookups())
+    problem.lookUp<Element>(row, /*member=*/0, /*size=*/1,
+                            [&](const Fault &fault) { team.report(fault); });
+}
+
+Fault cpu::run(const SparseAttnContext &context, const TopKProblem &problem) {
+  using Type = TopKProblem::Type;
+  auto *rank = problem.type == Type::F32    ? rankRow<float>
+               : problem.type == Type::BF16 ? rankRow<Eigen::bfloat16>
+                                            : rankRow<Eigen::half>;
+  // Enough values to be worth a thread.
+  int grain = std::max((1 << 16) / std::max(problem.width(), 1024), 1);
+  Team team(context);
+  team.forEach(problem.rows(), grain,
+               [&](int index) { rank(problem, team, index); });
+  return team.getFault();
+}

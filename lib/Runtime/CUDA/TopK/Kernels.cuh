@@ -1,0 +1,117 @@
+//===- Kernels.cuh - The variants of top-k per row -------------*- CUDA -*-===//
+//
+// They differ only in who takes a row, so each is right for any length.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSEATTN_LIB_RUNTIME_CUDA_TOPK_KERNELS_CUH
+#define SPARSEATTN_LIB_RUNTIME_CUDA_TOPK_KERNELS_CUH
+
+#include "CUDA/TopK/Ranker.cuh"
+
+namespace sparse_attn::gpu::top_k {
+
+inline constexpr int kShortTiles = kShortRowLength / (kWarps * kTileValues);
+template <typename Element>
+using ShortStorage = Storage<Element, kShortTiles, kShortTiles>;
+template <typename Element>
+using LongStorage = Storage<Element, 2, kStashedLength / (kWarps * kTileValues)>;
+
+template <typename Storage>
+SPARSE_ATTN_DEVICE Storage &getStorage() {
+  extern __shared__ __align__(16) char shared[];
+  return *reinterpret_cast<Storage *>(shared);
+}
+
+/// Each team takes one row.
+template <typename Team, typename Storage>
+__global__ __launch_bounds__(kThreads, kTopKBlocksPerMultiprocessor) void
+fixedKernel(const __grid_constant__ TopKProblem problem) {
+  int row = int(blockIdx.x >> (__ffs(Team::size()) - 1));
+  Ranker<Team, Storage>(problem, getStorage<Storage>(), problem.read(row)).run();
+}
+
+/// What sharing a row costs a cluster, as a length that one block would read in
+/// that time.
+inline constexpr int kSharingCost = 12 << 10;
+
+/// Each cluster has up to one row for each of its blocks. It shares those that
+/// are long beside the others, and leaves the rest to their blocks.
+template <typename Storage>
+__global__ __launch_bounds__(kThreads, kTopKBlocksPerMultiprocessor) void
+adaptiveKernel(const __grid_constant__ TopKProblem problem) {
+  auto &storage = getStorage<Storage>();
+  int size = ClusterTeam::size(), sizeBits = __ffs(size) - 1;
+  // Neighbouring rows tend to be alike, so they go to different clusters.
+  auto rowOf = [&](int rank) {
+    return int((blockIdx.x >> sizeBits) + rank * (gridDim.x >> sizeBits));
+  };
+  int own = rowOf(ClusterTeam::rank());
+  int rank = laneId();
+  TopKRow row = problem.read(std::min(own, problem.rows() - 1));
+  int length = rank < size && rowOf(rank) < problem.rows() ? problem.read(rowOf(rank)).length() : 0;
+
+  uint32_t shared = 0;
+  if (__any_sync(kAllLanes, length > kSharingCost)) {
+    int alike = 0;
+#pragma unroll
+    for (int other = 0; other < kMaxClusterSize; ++other)
+      alike += __shfl_sync(kAllLanes, length, other) > length / 2;
+    shared = __ballot_sync(kAllLanes, length > int64_t(alike) * ((length >> sizeBits) + kSharingCost));
+  }
+  // Shared rows go first, since they need every block.
+  if (shared) [[unlikely]] {
+    for (uint32_t left = shared; left; left &= left - 1) {
+      Ranker<ClusterTeam, Storage>(problem, storage, problem.read(rowOf(__ffs(int(left)) - 1))).run();
+      __syncthreads();
+    }
+    row = problem.read(std::min(own, problem.rows() - 1));
+  }
+  if (own < problem.rows() && !(shared >> ClusterTeam::rank() & 1))
+    Ranker<SoloTeam, Storage>(problem, storage, row).run();
+}
+
+template <typename Element>
+void launch(Launcher &launcher, const TopKProblem &problem) {
+  using Long = LongStorage<Element>;
+  using Short = ShortStorage<Element>;
+  // Waiting for the stream lets these kernels read through the read-only cache.
+  Grid grid = {problem.rows(), kThreads, sizeof(Long), /*clusterSize=*/0,
+               /*overlaps=*/false};
+  Target target = {launcher.getMultiprocessors(), kMaxClusterSize};
+  target.maxClusterSize =
+      std::min(launcher.maxClusterSize<adaptiveKernel<Long>>(grid),
+               int(std::bit_floor(unsigned(problem.maxClusterSize))));
+  SparseAttnTopKVariant variant = problem.variant;
+  if (variant == SparseAttnTopKAuto)
+    variant = chooseTopKVariant(problem.rows(), problem.width(),
+                                problem.maxSeqlen, target)
+                  .variant;
+
+  int64_t resident = target.multiprocessors * kTopKBlocksPerMultiprocessor;
+  // The clusters that run at once. Large ones leave gaps.
+  auto wave = [&](int size) { return std::max<int64_t>(resident / size * (size > 2 ? 7 : 8) / 8, 1); };
+  int size = int(target.maxClusterSize);
+  if (variant == SparseAttnTopKShort) {
+    grid.sharedBytes = sizeof(Short);
+    launcher.launch<fixedKernel<SoloTeam, Short>>(grid, problem);
+  } else if (variant == SparseAttnTopKLong || size < 2) {
+    launcher.launch<fixedKernel<SoloTeam, Long>>(grid, problem);
+  } else if (variant == SparseAttnTopKCluster) {
+    while (size > 2 && grid.blocks > wave(size))
+      size /= 2;
+    grid.blocks *= grid.clusterSize = size;
+    launcher.launch<fixedKernel<ClusterTeam, Long>>(grid, problem);
+  } else {
+    // A last wave that is nearly empty would cost more than smaller clusters do.
+    while (size > 2 && grid.blocks <= resident && ceilDiv(grid.blocks, size) > wave(size))
+      size /= 2;
+    grid.blocks = std::max(ceilDiv(grid.blocks, size), std::min(grid.blocks, wave(size)));
+    grid.blocks *= grid.clusterSize = size;
+    launcher.launch<adaptiveKernel<Long>>(grid, problem);
+  }
+}
+
+} // namespace sparse_attn::gpu::top_k
+
+#endif // SPARSEATTN_LIB_RUNTIME_CUDA_TOPK_KERNELS_CUH
