@@ -12,6 +12,7 @@ from benchmarks.harness import Contender, Race, host_timer
 from benchmarks.prefill import STEM_PREFILL
 from benchmarks.selection import with_topk
 from benchmarks.stated import shape_name
+from benchmarks.top_k import Scores
 from benchmarks.workload import Prompt
 from sparse_attn import Policy
 
@@ -33,6 +34,7 @@ def _race_on(prompt: Prompt) -> Race:
         return Contender(f"SparseAttn, {name}", lambda: call, error, 4e-3)
 
     attend = partial(sparse_attn.paged_prefill, *batch)
+    best = Scores(prompt.device, [2048] * 8, 1024)
     stem_error = partial(prompt.error, mask=mask)
     program = sparse_attn.compile(STEM_PREFILL)
     contenders = [
@@ -42,6 +44,11 @@ def _race_on(prompt: Prompt) -> Race:
         entry("paged_prefill with a window", prompt.error, partial(attend, policy=policy)),
         entry(
             "stem_tpd", mask_error, partial(sparse_attn.stem_tpd, scores, lengths, lengths, lengths)
+        ),
+        entry(
+            "top_k_per_row_decode",
+            best.error,
+            partial(sparse_attn.top_k_per_row_decode, best.inputs[0], best.seq_lens, best.k),
         ),
         entry("stem_scores", score_error, partial(sparse_attn.stem_scores, *batch)),
         entry("paged_prefill with Stem", stem_error, partial(attend, **stem)),

@@ -82,7 +82,10 @@ class Scores:
             return logits[:, : self.longest].topk(self.k, sorted=False).indices
 
         finders = flashinfer, stated_only, stated_only
-        return [*map(self.contender, TOP_K_PEERS, finders), self.contender("torch.topk", lambda: topk)]
+        return [
+            *map(self.contender, TOP_K_PEERS, finders),
+            self.contender("torch.topk", lambda: topk),
+        ]
 
 
 def _race(title: str, device: str, rows: int, length: int, contenders: list[Contender]) -> Race:

@@ -129,8 +129,9 @@ SparseAttnDialect::verifyOperationAttribute(Operation *op,
   if (attribute.getName() == kTargetAttr) {
     if (isa<TargetAttr>(attribute.getValue()))
       return success();
-    return op->emitError("'") << kTargetAttr << "' must be a #sparse_attn.target, but is "
-                              << attribute.getValue();
+    return op->emitError("'")
+           << kTargetAttr << "' must be a #sparse_attn.target, but is "
+           << attribute.getValue();
   }
   if (attribute.getName() == kResultShapesAttr ||
       attribute.getName() == kSignatureAttr)

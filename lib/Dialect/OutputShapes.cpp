@@ -96,10 +96,12 @@ static SmallVector<Value> buildTopKShape(Op op, OpBuilder &builder) {
   return {sizes.dim(op.getLogits(), 0), sizes.bound(op.getK())};
 }
 
-SmallVector<Value> TopKPerRowDecodeOp::buildOutputShape(OpBuilder &builder, int64_t, Type) {
+SmallVector<Value> TopKPerRowDecodeOp::buildOutputShape(OpBuilder &builder,
+                                                        int64_t, Type) {
   return buildTopKShape(*this, builder);
 }
 
-SmallVector<Value> TopKPerRowPrefillOp::buildOutputShape(OpBuilder &builder, int64_t, Type) {
+SmallVector<Value> TopKPerRowPrefillOp::buildOutputShape(OpBuilder &builder,
+                                                         int64_t, Type) {
   return buildTopKShape(*this, builder);
 }

@@ -28,7 +28,8 @@ Fault run(Verdict &verdict, const SparseAttnContext &context,
           const SelectProblem &problem);
 Fault run(Verdict &verdict, const SparseAttnContext &context,
           const PrefillProblem &problem);
-Fault run(Verdict &verdict, const SparseAttnContext &context, const TopKProblem &problem);
+Fault run(Verdict &verdict, const SparseAttnContext &context,
+          const TopKProblem &problem);
 } // namespace sparse_attn::gpu
 
 #endif // SPARSEATTN_LIB_RUNTIME_BACKENDS_H

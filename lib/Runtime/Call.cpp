@@ -225,7 +225,8 @@ void Call::refuse(const Fault &fault, const Lengths &lengths, Limit lastPage) {
         0, lastPage);
   case Fault::RequestId:
     verdict.fail(SparseAttnBadData,
-                 "row %d: its entry of 'request_ids' must be below %d (the rows of 'block_tables') and not negative, but is %" PRId64,
+                 "row %d: its entry of 'request_ids' must be below %d (the "
+                 "rows of 'block_tables') and not negative, but is %" PRId64,
                  fault.request, lengths.requests, fault.value);
     return;
   case Fault::Poisoned:

@@ -90,7 +90,8 @@ public:
 
   /// The limits are for the message about any bad data.
   template <typename Problem>
-  void run(const Problem &problem, const Lengths &lengths, Limit lastPage = {}) {
+  void run(const Problem &problem, const Lengths &lengths,
+           Limit lastPage = {}) {
     if (!isReadyToRun())
       return;
     Fault fault;

@@ -357,14 +357,17 @@ static Operand checkTopKRows(Verdict &verdict, const SparseAttnTopKRows &args) {
   return logits;
 }
 
-void sparse_attn::check(Verdict &verdict, const SparseAttnTopKDecodeArgs &args) {
+void sparse_attn::check(Verdict &verdict,
+                        const SparseAttnTopKDecodeArgs &args) {
   Operand logits = checkTopKRows(verdict, args.rows);
   expectAtLeast(verdict, "next_n", args.next_n, 1);
   bool byRow = args.seq_lens && args.seq_lens->ndim >= 2;
-  Operand seqLens(verdict, "seq_lens", args.seq_lens, byRow ? 2 : 1, kIndexTypes);
+  Operand seqLens(verdict, "seq_lens", args.seq_lens, byRow ? 2 : 1,
+                  kIndexTypes);
   if (byRow && args.next_n != 1)
     seqLens.expectSize(1, args.next_n, "next_n");
-  int64_t requests = seqLens.size(0), each = byRow ? seqLens.size(1) : args.next_n;
+  int64_t requests = seqLens.size(0),
+          each = byRow ? seqLens.size(1) : args.next_n;
   if (int64_t rows = 0; requests != kDynamic && each != kDynamic &&
                         !__builtin_mul_overflow(requests, each, &rows))
     logits.expectSize(0, rows, "next_n rows for each request of 'seq_lens'");
@@ -373,7 +376,8 @@ void sparse_attn::check(Verdict &verdict, const SparseAttnTopKDecodeArgs &args) 
         .expectShapeOf(seqLens, 1);
 }
 
-void sparse_attn::check(Verdict &verdict, const SparseAttnTopKPrefillArgs &args) {
+void sparse_attn::check(Verdict &verdict,
+                        const SparseAttnTopKPrefillArgs &args) {
   Operand logits = checkTopKRows(verdict, args.rows);
   checkPerRequest(verdict, "row_starts", args.row_starts, logits);
   checkPerRequest(verdict, "row_ends", args.row_ends, logits);
@@ -385,7 +389,8 @@ void sparse_attn::check(Verdict &verdict, const SparseAttnTopKPrefillArgs &args)
                    "'request_ids' has no effect without 'block_tables'");
     return;
   }
-  Operand tables(verdict, "block_tables", args.rows.block_tables, 2, kIndexTypes);
+  Operand tables(verdict, "block_tables", args.rows.block_tables, 2,
+                 kIndexTypes);
   if (!args.request_ids && tables.size(0) != 1)
     tables.expectSize(0, logits.size(0),
                       "the rows of 'logits', unless there are 'request_ids'");

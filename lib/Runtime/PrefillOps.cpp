@@ -172,7 +172,9 @@ static void execute(Call &call, const SparseAttnPagedPrefillArgs &args) {
   call.run(problem, problem.lengths, lastPage(batch));
 }
 
-static constexpr auto executeAny = [](Call &call, const auto &args) { execute(call, args); };
+static constexpr auto executeAny = [](Call &call, const auto &args) {
+  execute(call, args);
+};
 
 /// Scores, selects and attends, with the scores and the mask in the workspace.
 static void executeWithScores(Call &call, const PrefillProblem &problem,

@@ -43,7 +43,8 @@ static void executeDecode(Call &call, const SparseAttnTopKDecodeArgs &args) {
   TopKProblem problem;
   problem.ends = call.indices("seq_lens", args.seq_lens);
   problem.endsAreByRow = args.seq_lens->ndim == 2;
-  problem.nextN = problem.endsAreByRow ? int(args.seq_lens->shape[1]) : args.next_n;
+  problem.nextN =
+      problem.endsAreByRow ? int(args.seq_lens->shape[1]) : args.next_n;
   rankRows(call, args.rows, problem);
 }
 
@@ -56,12 +57,14 @@ static void executePrefill(Call &call, const SparseAttnTopKPrefillArgs &args) {
   rankRows(call, args.rows, problem);
 }
 
-SparseAttnStatus sparseAttnTopKPerRowDecode(const SparseAttnContext *context,
-                                            const SparseAttnTopKDecodeArgs *args) {
+SparseAttnStatus
+sparseAttnTopKPerRowDecode(const SparseAttnContext *context,
+                           const SparseAttnTopKDecodeArgs *args) {
   return enter("top_k_per_row_decode", context, args, executeDecode);
 }
 
-SparseAttnStatus sparseAttnTopKPerRowPrefill(const SparseAttnContext *context,
-                                             const SparseAttnTopKPrefillArgs *args) {
+SparseAttnStatus
+sparseAttnTopKPerRowPrefill(const SparseAttnContext *context,
+                            const SparseAttnTopKPrefillArgs *args) {
   return enter("top_k_per_row_prefill", context, args, executePrefill);
 }

@@ -61,8 +61,9 @@ struct TopKProblem {
     auto clamped = [&](auto begin, auto end, int request) {
       using Integer = decltype(begin);
       int first = int(std::clamp<Integer>(begin, 0, width()));
-      return TopKRow{index, first, int(std::clamp<Integer>(end, first, width())),
-                     request, relative ? first : 0};
+      return TopKRow{index, first,
+                     int(std::clamp<Integer>(end, first, width())), request,
+                     relative ? first : 0};
     };
     if (hasPlainRanges) [[likely]] {
       auto at = [&](const IndexView &view) {
@@ -100,14 +101,16 @@ struct TopKProblem {
     int32_t *result = indices.at(row.index);
     for (unsigned i = member; i < unsigned(k()); i += size) {
       int index = result[i];
-      Element value = index < 0 ? Element(-INFINITY)
-                                : logitsOf<Element>(row.index)[row.origin + index];
+      Element value = index < 0
+                          ? Element(-INFINITY)
+                          : logitsOf<Element>(row.index)[row.origin + index];
       if (fault || (pageSize && index >= 0)) {
         result[i] = index = fault ? -1 : toSlot(row.request, index, report);
         value = index < 0 ? Element(NAN) : value;
       }
       if (values.data)
-        reinterpret_cast<Element *>(values.data)[row.index * values.stride[0] + i] = value;
+        reinterpret_cast<Element *>(
+            values.data)[row.index * values.stride[0] + i] = value;
     }
   }
 

@@ -120,6 +120,7 @@ static void attachModels(MLIRContext &context) {
 
 void sparse_attn::registerBufferizationModels(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, SparseAttnDialect *) {
-    attachModels<StemScoresOp, SelectOp, StemTpdOp, PagedPrefillOp, TopKPerRowDecodeOp, TopKPerRowPrefillOp>(*context);
+    attachModels<StemScoresOp, SelectOp, StemTpdOp, PagedPrefillOp,
+                 TopKPerRowDecodeOp, TopKPerRowPrefillOp>(*context);
   });
 }

@@ -36,7 +36,8 @@
 using namespace mlir;
 using namespace sparse_attn;
 
-void sparse_attn::buildPipeline(OpPassManager &manager, bool optimize, bool remarks) {
+void sparse_attn::buildPipeline(OpPassManager &manager, bool optimize,
+                                bool remarks) {
   manager.addPass(createInlinerPass({}, [](OpPassManager &) {}));
   manager.addPass(createSymbolDCEPass());
   manager.addPass(createDecomposePass());
@@ -86,7 +87,8 @@ namespace {
 struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   Option<bool> optimize{*this, "optimize", llvm::cl::init(true),
                         llvm::cl::desc("Fold policies")};
-  Option<bool> remarks{*this, "remarks", llvm::cl::init(false), llvm::cl::desc("Say why each variant was chosen")};
+  Option<bool> remarks{*this, "remarks", llvm::cl::init(false),
+                       llvm::cl::desc("Say why each variant was chosen")};
 };
 } // namespace
 

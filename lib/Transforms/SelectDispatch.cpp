@@ -14,7 +14,8 @@ using namespace sparse_attn;
 /// The nearest enclosing op that names a target decides.
 static Target getTarget(Operation *op) {
   for (; op; op = op->getParentOp())
-    if (auto target = op->getAttrOfType<TargetAttr>(SparseAttnDialect::kTargetAttr))
+    if (auto target =
+            op->getAttrOfType<TargetAttr>(SparseAttnDialect::kTargetAttr))
       return {target.getMultiprocessors(), target.getMaxClusterSize()};
   return {};
 }
@@ -27,7 +28,8 @@ static void dispatch(Op op, bool remarks) {
   op.setMaxClusterSize(target.maxClusterSize);
   const char *reason = "the program asks for it";
   if (!op.getVariant()) {
-    ArrayRef<int64_t> shape = cast<ShapedType>(op.getLogits().getType()).getShape();
+    ArrayRef<int64_t> shape =
+        cast<ShapedType>(op.getLogits().getType()).getShape();
     TopKChoice choice = chooseTopKVariant(
         shape[0], shape[1],
         int64_t(op.getMaxSeqlen().value_or(SPARSE_ATTN_NO_BOUND)), target);
@@ -35,17 +37,19 @@ static void dispatch(Op op, bool remarks) {
     reason = choice.reason;
   }
   if (remarks)
-    emitRemark(op.getLoc()) << "variant '" << stringifyEnum(*op.getVariant())
-                            << "': " << reason;
+    emitRemark(op.getLoc())
+        << "variant '" << stringifyEnum(*op.getVariant()) << "': " << reason;
 }
 
 namespace {
-struct SelectDispatch : sparse_attn::impl::SelectDispatchPassBase<SelectDispatch> {
+struct SelectDispatch
+    : sparse_attn::impl::SelectDispatchPassBase<SelectDispatch> {
   using Base::Base;
 
   void runOnOperation() override {
     getOperation()->walk([&](TopKPerRowDecodeOp op) { dispatch(op, remarks); });
-    getOperation()->walk([&](TopKPerRowPrefillOp op) { dispatch(op, remarks); });
+    getOperation()->walk(
+        [&](TopKPerRowPrefillOp op) { dispatch(op, remarks); });
   }
 };
 } // namespace

@@ -302,7 +302,8 @@ Attention test::referenceAttention(const TestBatch &batch, double scale,
 }
 
 std::vector<double> test::referenceTopKPerRow(const Tensor &logits,
-                                  const std::vector<Range> &ranges, size_t k) {
+                                              const std::vector<Range> &ranges,
+                                              size_t k) {
   std::vector<double> result;
   for (int r = 0; r < int(ranges.size()); ++r) {
     std::vector<std::tuple<bool, double, bool, int64_t>> order;

@@ -69,7 +69,9 @@ struct Range {
 };
 
 /// Ascending columns, padded with -1.
-std::vector<double> referenceTopKPerRow(const Tensor &logits, const std::vector<Range> &ranges, size_t k);
+std::vector<double> referenceTopKPerRow(const Tensor &logits,
+                                        const std::vector<Range> &ranges,
+                                        size_t k);
 
 struct Attention {
   std::vector<double> out, lse;

@@ -65,16 +65,18 @@ protected:
         {SparseAttnTopKLong, 8},     {SparseAttnTopKCluster, 8},
         {SparseAttnTopKCluster, 3},  {SparseAttnTopKCluster, 1},
         {SparseAttnTopKAdaptive, 8}, {SparseAttnTopKAdaptive, 4}};
-    for (auto [variant, size] : std::span(variants, onGpu() ? std::size(variants) : 1)) {
-      SCOPED_TRACE(testing::Message() << "variant " << variant << ", clusters of " << size);
+    for (auto [variant, size] :
+         std::span(variants, onGpu() ? std::size(variants) : 1)) {
+      SCOPED_TRACE(testing::Message()
+                   << "variant " << variant << ", clusters of " << size);
       rows.variant = variant;
       rows.max_cluster_size = size;
       body();
     }
   }
 
-  static void expectExact(const Tensor &logits, const std::vector<Range> &ranges,
-                          int k) {
+  static void expectExact(const Tensor &logits,
+                          const std::vector<Range> &ranges, int k) {
     std::vector<double> expected = referenceTopKPerRow(logits, ranges, k);
     TopK call(device(), logits, ranges, k);
     forEachVariant(call.args.rows, [&] {
@@ -99,7 +101,9 @@ protected:
 INSTANTIATE_ON_BOTH_DEVICES(TopKTest);
 
 TEST_P(TopKTest, MatchesASortOnRandomRows) {
-  const double oddities[] = {0.0, -0.0, HUGE_VAL, -HUGE_VAL, std::nan(""), -std::nan(""), 1e-42, -1e9, 3e38};
+  const double oddities[] = {0.0,       -0.0,         HUGE_VAL,
+                             -HUGE_VAL, std::nan(""), -std::nan(""),
+                             1e-42,     -1e9,         3e38};
   int i = 0;
   const std::function<double()> kinds[] = {
       [&] { return normal(); },
@@ -108,7 +112,10 @@ TEST_P(TopKTest, MatchesASortOnRandomRows) {
       [&] { return ++i / 64.0; },
       [&] { return --i / 64.0; },
       [&] { return ++i % 256 < 8 ? -1 : ++i % 7 + unit() / 1e4; },
-      [&] { return uniform(random, 0, 2) ? oddities[uniform(random, 0, 8)] : normal(); },
+      [&] {
+        return uniform(random, 0, 2) ? oddities[uniform(random, 0, 8)]
+                                     : normal();
+      },
       [&] { return oddities[uniform(random, 0, 1)]; },
       [&] { return std::exp(12 * normal()); },
       [&] { return uniform(random, 0, 99) ? -HUGE_VAL : normal(); },
@@ -118,14 +125,20 @@ TEST_P(TopKTest, MatchesASortOnRandomRows) {
     SCOPED_TRACE(seed);
     random.seed(seed);
     int rows = uniform(random, 1, 3);
-    int width = uniform(random, 1, seed % 3 == 0 ? 600 : seed % 3 == 1 ? 12000 : 120000);
-    Tensor logits = Tensor(types[seed % 4], {rows, width + 9}).slice(1, uniform(random, 0, 9), width);
+    int width = uniform(random, 1,
+                        seed % 3 == 0   ? 2100
+                        : seed % 3 == 1 ? 12000
+                                        : 120000);
+    Tensor logits = Tensor(types[seed % 4], {rows, width + 9})
+                        .slice(1, uniform(random, 0, 9), width);
     i = 0;
     logits.fill(kinds[seed % std::size(kinds)]);
     std::vector<Range> ranges = {{0, width}};
     while (int(ranges.size()) < rows)
-      ranges.push_back({uniform(random, -9, width / 2), uniform(random, -9, width + 9)});
-    expectExact(logits, ranges, uniform(random, 1, 1 << uniform(random, 2, 13)));
+      ranges.push_back(
+          {uniform(random, -9, width / 2), uniform(random, -9, width + 9)});
+    expectExact(logits, ranges,
+                uniform(random, 1, 1 << uniform(random, 2, 13)));
   }
 }
 
@@ -137,7 +150,8 @@ TEST_P(TopKTest, MixedLengthsInOneBatch) {
     std::vector<Range> ranges;
     ranges.reserve(rows);
     for (int r = 0; r < rows; ++r)
-      ranges.push_back({0, uniform(random, 0, uniform(random, 0, 4) ? 3000 : 70000)});
+      ranges.push_back(
+          {0, uniform(random, 0, uniform(random, 0, 4) ? 3000 : 70000)});
     expectExact(logits, ranges, 300);
   }
 }
@@ -145,21 +159,27 @@ TEST_P(TopKTest, MixedLengthsInOneBatch) {
 TEST_P(TopKTest, CrowdedBoundaryDropsNoWinner) {
   expectExact(row(131072, [&] { return unit(); }), {{0, 131072}}, 2048);
   expectExact(row(8192, [&] { return 1 + unit() / 100; }), {{0, 8192}}, 2048);
+  expectExact(row(2048, [&] { return unit() < 0.9 ? 7 : normal(); }),
+              {{0, 2048}}, 1000);
   expectExact(row(131072, [] { return 7; }), {{0, 131072}}, 2048);
   expectExact(row(1 << 20, [&] { return unit(); }), {{3, 1 << 20}}, 20000);
 }
 
 TEST_P(TopKTest, NaNRanksLast) {
-  expectExact(row(5000, [&] {
-                return unit() < 0.85 ? std::copysign(std::nan(""), normal()) : normal();
-              }),
+  expectExact(row(5000,
+                  [&] {
+                    return unit() < 0.85 ? std::copysign(std::nan(""), normal())
+                                         : normal();
+                  }),
               {{0, 5000}}, 1024);
 }
 
 TEST_P(TopKTest, NothingOutsideTheRangeIsSeen) {
   for (Range range : {Range{4099, 9000}, {0, 4097}, {1, 4097}}) {
     Tensor logits = row(9100, [] { return 1e30; });
-    logits.slice(1, range.begin, range.end - range.begin).fill([&] { return normal(); });
+    logits.slice(1, range.begin, range.end - range.begin).fill([&] {
+      return normal();
+    });
     expectExact(logits, {range}, 512);
   }
 }
@@ -239,7 +259,8 @@ TEST_P(TopKTest, BadTablesAreNamedOrPoisoned) {
     const char *message;
   };
   for (auto [end, request, page, message] :
-       {Case{33, 1, 0, "from 0 to 32 (what 'block_tables' has room for), but is 33"},
+       {Case{33, 1, 0,
+             "from 0 to 32 (what 'block_tables' has room for), but is 33"},
         {32, 2, 0, "row 1: its entry of 'request_ids' must be below 2"},
         {32, 1, -1, "entry 0 of 'block_tables' must be from 0 to 134217727"}}) {
     Tensor tables(kI32, {2, 2});

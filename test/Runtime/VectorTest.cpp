@@ -118,8 +118,9 @@ private:
     prefill.rows = decode.rows;
     prefill.row_starts = operand("row_starts");
     prefill.row_ends = operand("row_ends");
-    EXPECT_OK(decode.seq_lens ? runner.run(sparseAttnTopKPerRowDecode, decode)
-                              : runner.run(sparseAttnTopKPerRowPrefill, prefill));
+    EXPECT_OK(decode.seq_lens
+                  ? runner.run(sparseAttnTopKPerRowDecode, decode)
+                  : runner.run(sparseAttnTopKPerRowPrefill, prefill));
     return indices;
   }
 

@@ -17,8 +17,8 @@ inline constexpr int kMaxClusterSize = 8;
 inline constexpr int kTopKBlocksPerMultiprocessor = 2;
 /// The longest row that the short variant of top-k is tuned for.
 inline constexpr int kShortRowLength = 8192;
-/// The longest row that one block ranks from one read: what fits in its share of
-/// shared memory.
+/// The longest row that one block ranks from one read: what fits in its share
+/// of shared memory.
 inline constexpr int kStashedLength = 48 << 10;
 
 /// The defaults are those of the H100 and H200.
@@ -32,8 +32,8 @@ struct TopKChoice {
   const char *reason;
 };
 
-/// `rows` and `width` may be `kDynamic`. Buffers are padded, so a width can show
-/// that rows are short, but never that they are long.
+/// `rows` and `width` may be `kDynamic`. Buffers are padded, so a width can
+/// show that rows are short, but never that they are long.
 inline TopKChoice chooseTopKVariant(int64_t rows, int64_t width,
                                     int64_t maxSeqlen, const Target &target) {
   if (width != kDynamic && width <= kShortRowLength)
@@ -48,9 +48,11 @@ inline TopKChoice chooseTopKVariant(int64_t rows, int64_t width,
   if (rows == kDynamic)
     return {SparseAttnTopKAdaptive, "rows may be long, and may be few or many"};
   if (rows <= target.multiprocessors * kTopKBlocksPerMultiprocessor / 2)
-    return {SparseAttnTopKCluster, "rows are long, and too few to fill the GPU"};
+    return {SparseAttnTopKCluster,
+            "rows are long, and too few to fill the GPU"};
   if (maxSeqlen > kStashedLength)
-    return {SparseAttnTopKCluster, "rows are too long for one block to read once"};
+    return {SparseAttnTopKCluster,
+            "rows are too long for one block to read once"};
   return {SparseAttnTopKLong, "rows are long, and enough to fill the GPU"};
 }
 

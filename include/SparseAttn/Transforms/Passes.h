@@ -13,7 +13,8 @@ namespace sparse_attn {
 
 /// Adds every step from tensors to the LLVM dialect. Without `optimize` it
 /// leaves out the folding of policies, and the results stay the same.
-void buildPipeline(mlir::OpPassManager &manager, bool optimize = true, bool remarks = false);
+void buildPipeline(mlir::OpPassManager &manager, bool optimize = true,
+                   bool remarks = false);
 
 /// Registers the dialect, those that programs and the pipeline use with it, and
 /// their extensions.

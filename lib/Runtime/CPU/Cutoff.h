@@ -18,7 +18,8 @@ struct Cutoff {
   /// `forEachKey(visit)` visits. Keys have `Bits` bits.
   template <int Bits, typename ForEachKey>
   static Cutoff find(const Budget &budget, ForEachKey forEachKey) {
-    constexpr int kDigitBits = Bits > 16 ? 11 : 8, kMask = (1 << kDigitBits) - 1;
+    constexpr int kDigitBits = Bits > 16 ? 11 : 8,
+                  kMask = (1 << kDigitBits) - 1;
     if (budget.total == 0)
       return {};
     uint32_t prefix = 0;

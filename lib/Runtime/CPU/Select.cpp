@@ -28,11 +28,12 @@ static void selectRow(const SelectProblem &problem, Team &team, int number) {
   std::span<const Half> scores;
   if (needsScores(problem.policy))
     scores = {row.in<const Half>(problem.scores), size_t(geometry.keyBlocks)};
-  Cutoff cutoff = Cutoff::find<16>(problem.budget(row.request, geometry), [&](auto visit) {
-    for (Half score : scores)
-      if (isFinite(score))
-        visit(keyOf(score));
-  });
+  Cutoff cutoff =
+      Cutoff::find<16>(problem.budget(row.request, geometry), [&](auto visit) {
+        for (Half score : scores)
+          if (isFinite(score))
+            visit(keyOf(score));
+      });
 
   for (int word = 0; word * kWordBits < geometry.keyBlocks; ++word) {
     int first = word * kWordBits;

@@ -52,8 +52,12 @@ bool Launcher::succeeded(cudaError_t error) {
 }
 
 cudaLaunchConfig_t Launcher::configure(Grid grid) const {
-  return {dim3(unsigned(grid.blocks)), dim3(grid.threads), size_t(grid.sharedBytes),
-          static_cast<cudaStream_t>(context.stream), nullptr, 0};
+  return {dim3(unsigned(grid.blocks)),
+          dim3(grid.threads),
+          size_t(grid.sharedBytes),
+          static_cast<cudaStream_t>(context.stream),
+          nullptr,
+          0};
 }
 
 int Launcher::prepare(const void *kernel, Grid grid, KernelFacts &known) {
@@ -63,7 +67,9 @@ int Launcher::prepare(const void *kernel, Grid grid, KernelFacts &known) {
     return size;
   grid.blocks = kMaxClusterSize;
   cudaLaunchConfig_t config = configure(grid);
-  if (!succeeded(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.sharedBytes)) ||
+  if (!succeeded(cudaFuncSetAttribute(
+          kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+          grid.sharedBytes)) ||
       !succeeded(cudaOccupancyMaxPotentialClusterSize(&size, kernel, &config)))
     return 1;
   size = int(std::bit_floor(unsigned(std::clamp(size, 1, kMaxClusterSize))));

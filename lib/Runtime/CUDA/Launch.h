@@ -38,10 +38,12 @@ public:
   void launch(Grid grid, const Arguments &...arguments) {
     static_assert(std::is_same_v<decltype(Kernel), void (*)(Arguments...)>);
     const void *pointers[] = {&arguments...};
-    enqueue(reinterpret_cast<const void *>(Kernel), grid, pointers, facts<Kernel>);
+    enqueue(reinterpret_cast<const void *>(Kernel), grid, pointers,
+            facts<Kernel>);
   }
 
-  /// The largest cluster of the kernel that this device can launch: a power of two.
+  /// The largest cluster of the kernel that this device can launch: a power of
+  /// two.
   template <auto Kernel>
   int maxClusterSize(Grid grid) {
     return prepare(reinterpret_cast<const void *>(Kernel), grid, facts<Kernel>);
@@ -55,8 +57,8 @@ public:
   Fault finish(const Plan &plan);
 
 private:
-  /// A kernel's largest cluster on each of the first devices; 0 until the kernel
-  /// has been prepared there.
+  /// A kernel's largest cluster on each of the first devices; 0 until the
+  /// kernel has been prepared there.
   using KernelFacts = std::atomic<uint8_t>[64];
   template <auto Kernel>
   static inline KernelFacts facts;
@@ -65,7 +67,8 @@ private:
   cudaLaunchConfig_t configure(Grid grid) const;
   /// Grants the kernel its shared memory, and returns its largest cluster.
   int prepare(const void *kernel, Grid grid, KernelFacts &known);
-  void enqueue(const void *kernel, Grid grid, const void **arguments, KernelFacts &known);
+  void enqueue(const void *kernel, Grid grid, const void **arguments,
+               KernelFacts &known);
 
   Verdict &verdict;
   const SparseAttnContext &context;

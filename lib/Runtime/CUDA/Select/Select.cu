@@ -25,7 +25,9 @@ struct WarpTeam {
   SPARSE_ATTN_DEVICE static int member() { return laneId(); }
   SPARSE_ATTN_DEVICE static int sum(int value) { return warpSum(value); }
   /// The sum over the members before this one.
-  SPARSE_ATTN_DEVICE static int sumBefore(int value) { return warpSumBefore(value); }
+  SPARSE_ATTN_DEVICE static int sumBefore(int value) {
+    return warpSumBefore(value);
+  }
 };
 
 /// For longer rows. The block has as many warps as the row needs, which is why

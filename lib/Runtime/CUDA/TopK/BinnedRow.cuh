@@ -1,20 +1,14 @@
 //===- BinnedRow.cuh - One warp's share of a row, as bins ------*- CUDA -*-===//
-//
-// Bins are equal steps of value over the range that a sample shows, so they suit
-// crowded scores as well as spread ones. The map never reverses two values, so a
-// bad sample costs time and nothing else.
-//
-//===----------------------------------------------------------------------===//
 
 #ifndef SPARSEATTN_LIB_RUNTIME_CUDA_TOPK_BINNEDROW_CUH
 #define SPARSEATTN_LIB_RUNTIME_CUDA_TOPK_BINNEDROW_CUH
 
-#include "CUDA/TopK/Histogram.cuh"
+#include "CUDA/TopK/BinScale.cuh"
 
 namespace sparse_attn::gpu::top_k {
 
 /// A lane takes 8 neighbouring values at a time, and a warp a tile of 256.
-inline constexpr int kLaneValues = 8, kTileValues = kLaneValues * kWarpSize;
+inline constexpr int kTileValues = 8 * kWarpSize;
 
 /// A lane's bins for one tile, 16 bits each. Bin 0 is outside the row.
 using Bins = uint4;
@@ -38,13 +32,10 @@ template <typename Element, int Group, int StashTiles>
 class BinnedRow {
 public:
   static_assert(StashTiles % Group == 0 && Group <= 4);
-  /// A value's share of the range of bins is (value - least) * factor.
-  struct alignas(8) Scale {
-    float least, factor;
-  };
+  static constexpr int kGroup = Group, kLaneValues = kTileValues / kWarpSize;
   struct Stash {
     Bins bins[StashTiles][kThreads];
-    Scale scale;
+    BinScale scale;
   };
 
   /// This is warp `warp` of `warps`, a power of two.
@@ -62,17 +53,21 @@ public:
     tiles = std::clamp(allTiles - warp * each, 0, each);
   }
 
-  /// The first pass. Clears the histogram while its first loads are in flight.
-  SPARSE_ATTN_DEVICE void count(Histogram &histogram) {
+  /// The first pass, which counts the bins. Clears the histogram while its
+  /// first loads are in flight.
+  template <typename Team>
+  SPARSE_ATTN_DEVICE Boundary findBoundary(Histogram &histogram, int rank) {
     // Every block of the team reads the same sample, and so gets the same bins.
-    bool samples = threadIdx.x >= kThreads - kWarpSize;
+    bool samples = BinScale::takesSample();
     Values sample, values[Group];
     if (samples)
-      sample = load(unsigned(last / kLaneValues * uint64_t(laneId()) / kWarpSize) * kLaneValues);
+      sample =
+          load(unsigned(last / kLaneValues * uint64_t(laneId()) / kWarpSize) *
+               kLaneValues);
     loadGroup(values, 0);
     histogram.clear();
     if (samples)
-      stash.scale = fitBins(sample);
+      stash.scale = BinScale::fit(sample.at);
     __syncthreads();
     scale = stash.scale;
 
@@ -89,11 +84,12 @@ public:
       tile += Group;
       loadGroup(values, tile);
     }
+    return histogram.find<Team>(rank);
   }
 
-  /// Calls `body(tile, above, inside)` for each group while it returns true. Byte
-  /// i of the two masks marks the lane's values of tile `tile + i` that are above
-  /// bin `bin`, and in it.
+  /// Calls `body(tile, above, inside)` for each group while it returns true.
+  /// Byte i of the two masks marks the lane's values of tile `tile + i` that
+  /// are above bin `bin`, and in it.
   template <typename Body>
   SPARSE_ATTN_DEVICE void classify(int bin, Body body) const {
     for (int tile = 0; tile < tiles; tile += Group) {
@@ -124,7 +120,8 @@ public:
 
   /// Calls `body(bit, key)` for each value that `marks` marks.
   template <typename Body>
-  SPARSE_ATTN_DEVICE void forEachKey(int tile, uint32_t marks, Body body) const {
+  SPARSE_ATTN_DEVICE void forEachKey(int tile, uint32_t marks,
+                                     Body body) const {
 #pragma unroll 1
     for (int i = 0; marks; ++i, marks >>= 8) {
       if (!(marks & 0xff))
@@ -137,7 +134,10 @@ public:
     }
   }
 
-  /// The column that a bit of a group's mask stands for.
+  /// The value and the column that a bit of a group's mask stands for.
+  SPARSE_ATTN_DEVICE Element value(int tile, int bit) const {
+    return __ldg(origin + (placeOf(tile + bit / 8) + bit % 8));
+  }
   SPARSE_ATTN_DEVICE int column(int tile, int bit) const {
     return int(firstColumn + placeOf(tile + bit / 8) + bit % 8);
   }
@@ -162,12 +162,14 @@ private:
   }
 
   /// Places outside the row read as NaN. Only a row's two ends come here.
-  __device__ __noinline__ static Values loadEdge(const Element *origin, unsigned place,
-                                                 unsigned first, unsigned last) {
+  __device__ __noinline__ static Values loadEdge(const Element *origin,
+                                                 unsigned place, unsigned first,
+                                                 unsigned last) {
     Values values;
 #pragma unroll
     for (int i = 0; i < kLaneValues; ++i, ++place)
-      values.at[i] = place >= first && place < last ? __ldg(origin + place) : Element(NAN);
+      values.at[i] =
+          place >= first && place < last ? __ldg(origin + place) : Element(NAN);
     return values;
   }
 
@@ -190,41 +192,24 @@ private:
         values[i] = load(placeOf(tile + i));
   }
 
-  SPARSE_ATTN_DEVICE static Scale fitBins(const Values &sample) {
-    // Larger magnitudes are most likely masks, which would swamp the range.
-    constexpr float kLargest = std::is_same_v<Element, __half> ? 6e4f : 5e8f;
-    float low = kLargest, high = -kLargest;
-#pragma unroll
-    for (Element element : sample.at)
-      if (float value = float(element); fabsf(value) < kLargest)
-        low = fminf(low, value), high = fmaxf(high, value);
-    low = fromRankKey(__reduce_min_sync(kAllLanes, rankKey(low)));
-    high = fromRankKey(__reduce_max_sync(kAllLanes, rankKey(high)));
-    // The top third is for the tail that the sample missed.
-    return {low, __fdividef(2.f / 3, fmaxf(high - low, 1e-30f))};
-  }
-
   template <typename Visit>
   SPARSE_ATTN_DEVICE Bins toBins(const Values &values, unsigned place,
                                  Visit visit) const {
-    // Adding 2^23 leaves an integer in the low bits. NaN saturates to the bottom.
-    constexpr float kSteps = kBins - 2, kBinZero = 0x1p23f;
-    uint32_t zero = __float_as_uint(kBinZero), bins[kLaneValues];
+    uint32_t bins[kLaneValues];
 #pragma unroll
-    for (int i = 0; i < kLaneValues; ++i) {
-      float share =
-          __saturatef(fmaf(float(values.at[i]) - scale.least, scale.factor, 1 / kSteps));
-      bins[i] = __float_as_uint(fmaf(share, kSteps, kBinZero + 1));
-    }
+    for (int i = 0; i < kLaneValues; ++i)
+      bins[i] = scale.offsetBin(float(values.at[i]));
     if (!isWhole(place)) [[unlikely]] {
 #pragma unroll
       for (int i = 0; i < kLaneValues; ++i)
-        bins[i] = isInside(place + i) ? bins[i] : zero;
+        bins[i] = isInside(place + i) ? bins[i] : BinScale::kBinZero;
     }
 #pragma unroll
     for (uint32_t bin : bins)
-      visit(bin - zero);
-    auto pair = [&](int i) { return __byte_perm(bins[i], bins[i + 1], 0x5410); };
+      visit(bin - BinScale::kBinZero);
+    auto pair = [&](int i) {
+      return __byte_perm(bins[i], bins[i + 1], 0x5410);
+    };
     return {pair(0), pair(2), pair(4), pair(6)};
   }
 
@@ -233,7 +218,7 @@ private:
   /// The row is at places [first, last), and this warp's tiles from `start`.
   unsigned first, last, start;
   int firstColumn, tiles;
-  Scale scale = {};
+  BinScale scale = {};
 };
 
 } // namespace sparse_attn::gpu::top_k

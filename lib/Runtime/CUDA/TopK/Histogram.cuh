@@ -23,17 +23,31 @@ class Histogram {
 public:
   /// The counts' memory, for other use once the team has synced after a search.
   static constexpr int kSpareWords = kBins / 2;
-  SPARSE_ATTN_DEVICE uint64_t *spare() { return reinterpret_cast<uint64_t *>(counts); }
+  SPARSE_ATTN_DEVICE uint64_t *spare() {
+    return reinterpret_cast<uint64_t *>(counts);
+  }
 
   /// A barrier must follow.
   SPARSE_ATTN_DEVICE void clear() {
     static_assert(kBins == 4 * kThreads);
     reinterpret_cast<int4 *>(counts)[threadIdx.x] = {};
+    if (threadIdx.x < kWarpSize)
+      lineSums[threadIdx.x] = 0;
   }
   SPARSE_ATTN_DEVICE void add(unsigned bin) { atomicAdd(&counts[bin], 1); }
 
-  /// Finds the bin of the value with rank `rank`, counted from 1 at the top. The
-  /// team must sync again before a block clears its counts or exits.
+  /// With few values, summing the lines as they come is quicker than `find`.
+  SPARSE_ATTN_DEVICE void addAndSum(unsigned bin) {
+    add(bin);
+    atomicAdd(&lineSums[bin / kLineBins], 1);
+  }
+  SPARSE_ATTN_DEVICE Boundary findSummed(int rank) {
+    __syncthreads();
+    return search<SoloTeam>(rank);
+  }
+
+  /// Finds the bin of the value with rank `rank`, counted from 1 at the top.
+  /// The team must sync again before a block clears its counts or exits.
   template <typename Team>
   SPARSE_ATTN_DEVICE Boundary find(int rank) {
     __syncthreads();
@@ -91,7 +105,8 @@ private:
       return __shfl_sync(kAllLanes, upperIsAbove ? ifLower : ifUpper, lane);
     };
     Boundary boundary = {line * kLineBins + pick(2 * mine, 2 * mine + 1),
-                         pick(start + pair.y, start), pick(pair.x, pair.y), 0, 0};
+                         pick(start + pair.y, start), pick(pair.x, pair.y), 0,
+                         0};
     if constexpr (Team::kMaxSize > 1) {
       boundary.aboveEarlier =
           warpSum(aboveEarlier + (upperIsAbove ? pairEarlier.y : 0) +

@@ -8,6 +8,7 @@
 #define SPARSEATTN_LIB_RUNTIME_CUDA_TOPK_KERNELS_CUH
 
 #include "CUDA/TopK/Ranker.cuh"
+#include "CUDA/TopK/TinyRow.cuh"
 
 namespace sparse_attn::gpu::top_k {
 
@@ -15,7 +16,8 @@ inline constexpr int kShortTiles = kShortRowLength / (kWarps * kTileValues);
 template <typename Element>
 using ShortStorage = Storage<Element, kShortTiles, kShortTiles>;
 template <typename Element>
-using LongStorage = Storage<Element, 2, kStashedLength / (kWarps * kTileValues)>;
+using LongStorage =
+    Storage<Element, 2, kStashedLength / (kWarps * kTileValues)>;
 
 template <typename Storage>
 SPARSE_ATTN_DEVICE Storage &getStorage() {
@@ -23,52 +25,83 @@ SPARSE_ATTN_DEVICE Storage &getStorage() {
   return *reinterpret_cast<Storage *>(shared);
 }
 
-/// Each team takes one row.
 template <typename Team, typename Storage>
-__global__ __launch_bounds__(kThreads, kTopKBlocksPerMultiprocessor) void
-fixedKernel(const __grid_constant__ TopKProblem problem) {
-  int row = int(blockIdx.x >> (__ffs(Team::size()) - 1));
-  Ranker<Team, Storage>(problem, getStorage<Storage>(), problem.read(row)).run();
+SPARSE_ATTN_DEVICE void rankRow(const TopKProblem &problem,
+                                const TopKRow &row) {
+  using Tiny = TinyRow<typename Storage::Element>;
+  if constexpr (Team::kMaxSize == 1)
+    if (row.length() <= Tiny::kMaxLength)
+      return Ranker<Team, Storage, Tiny>(problem, getStorage<Storage>(), row)
+          .run();
+  Ranker<Team, Storage>(problem, getStorage<Storage>(), row).run();
+}
+
+template <typename Storage>
+__global__
+__launch_bounds__(kThreads, kTopKBlocksPerMultiprocessor) void blockKernel(
+    const __grid_constant__ TopKProblem problem) {
+  rankRow<SoloTeam, Storage>(problem, problem.read(int(blockIdx.x)));
 }
 
 /// What sharing a row costs a cluster, as a length that one block would read in
 /// that time.
 inline constexpr int kSharingCost = 12 << 10;
 
+/// Each cluster has one row, which it leaves to its first block if it is short.
+template <typename Storage>
+__global__
+__launch_bounds__(kThreads, kTopKBlocksPerMultiprocessor) void clusterKernel(
+    const __grid_constant__ TopKProblem problem) {
+  TopKRow row = problem.read(int(__clusterIdx().x));
+  if (row.length() > kSharingCost)
+    rankRow<ClusterTeam, Storage>(problem, row);
+  else if (ClusterTeam::rank() == 0)
+    rankRow<SoloTeam, Storage>(problem, row);
+}
+
 /// Each cluster has up to one row for each of its blocks. It shares those that
 /// are long beside the others, and leaves the rest to their blocks.
 template <typename Storage>
-__global__ __launch_bounds__(kThreads, kTopKBlocksPerMultiprocessor) void
-adaptiveKernel(const __grid_constant__ TopKProblem problem) {
-  auto &storage = getStorage<Storage>();
+__global__
+__launch_bounds__(kThreads, kTopKBlocksPerMultiprocessor) void adaptiveKernel(
+    const __grid_constant__ TopKProblem problem) {
   int size = ClusterTeam::size(), sizeBits = __ffs(size) - 1;
   // Neighbouring rows tend to be alike, so they go to different clusters.
   auto rowOf = [&](int rank) {
     return int((blockIdx.x >> sizeBits) + rank * (gridDim.x >> sizeBits));
   };
   int own = rowOf(ClusterTeam::rank());
-  int rank = laneId();
-  TopKRow row = problem.read(std::min(own, problem.rows() - 1));
-  int length = rank < size && rowOf(rank) < problem.rows() ? problem.read(rowOf(rank)).length() : 0;
+  // With no branch around them, the two loads overlap.
+  auto read = [&](int index) {
+    return problem.read(std::min(index, problem.rows() - 1));
+  };
+  int other = rowOf(std::min(laneId(), size - 1));
+  int length = read(other).length();
+  TopKRow row = read(own);
+  if (laneId() >= size || other >= problem.rows())
+    length = 0;
 
   uint32_t shared = 0;
   if (__any_sync(kAllLanes, length > kSharingCost)) {
     int alike = 0;
 #pragma unroll
-    for (int other = 0; other < kMaxClusterSize; ++other)
-      alike += __shfl_sync(kAllLanes, length, other) > length / 2;
-    shared = __ballot_sync(kAllLanes, length > int64_t(alike) * ((length >> sizeBits) + kSharingCost));
+    for (int lane = 0; lane < kMaxClusterSize; ++lane)
+      alike += __shfl_sync(kAllLanes, length, lane) > length / 2;
+    shared = __ballot_sync(kAllLanes,
+                           length > int64_t(alike) *
+                                        ((length >> sizeBits) + kSharingCost));
   }
   // Shared rows go first, since they need every block.
   if (shared) [[unlikely]] {
     for (uint32_t left = shared; left; left &= left - 1) {
-      Ranker<ClusterTeam, Storage>(problem, storage, problem.read(rowOf(__ffs(int(left)) - 1))).run();
+      rankRow<ClusterTeam, Storage>(problem,
+                                    problem.read(rowOf(__ffs(int(left)) - 1)));
       __syncthreads();
     }
-    row = problem.read(std::min(own, problem.rows() - 1));
+    row = read(own);
   }
   if (own < problem.rows() && !(shared >> ClusterTeam::rank() & 1))
-    Ranker<SoloTeam, Storage>(problem, storage, row).run();
+    rankRow<SoloTeam, Storage>(problem, row);
 }
 
 template <typename Element>
@@ -90,23 +123,29 @@ void launch(Launcher &launcher, const TopKProblem &problem) {
 
   int64_t resident = target.multiprocessors * kTopKBlocksPerMultiprocessor;
   // The clusters that run at once. Large ones leave gaps.
-  auto wave = [&](int size) { return std::max<int64_t>(resident / size * (size > 2 ? 7 : 8) / 8, 1); };
+  auto wave = [&](int size) {
+    return std::max<int64_t>(resident / size * (size > 2 ? 7 : 8) / 8, 1);
+  };
   int size = int(target.maxClusterSize);
   if (variant == SparseAttnTopKShort) {
     grid.sharedBytes = sizeof(Short);
-    launcher.launch<fixedKernel<SoloTeam, Short>>(grid, problem);
+    launcher.launch<blockKernel<Short>>(grid, problem);
   } else if (variant == SparseAttnTopKLong || size < 2) {
-    launcher.launch<fixedKernel<SoloTeam, Long>>(grid, problem);
-  } else if (variant == SparseAttnTopKCluster) {
+    launcher.launch<blockKernel<Long>>(grid, problem);
+  } else if (variant == SparseAttnTopKCluster || grid.blocks <= wave(size)) {
     while (size > 2 && grid.blocks > wave(size))
       size /= 2;
     grid.blocks *= grid.clusterSize = size;
-    launcher.launch<fixedKernel<ClusterTeam, Long>>(grid, problem);
+    launcher.launch<clusterKernel<Long>>(grid, problem);
   } else {
-    // A last wave that is nearly empty would cost more than smaller clusters do.
-    while (size > 2 && grid.blocks <= resident && ceilDiv(grid.blocks, size) > wave(size))
+    // A last wave that is nearly empty would cost more than smaller clusters
+    // do.
+    while (size > 2 && grid.blocks <= resident &&
+           ceilDiv(grid.blocks, size) > wave(size))
       size /= 2;
-    grid.blocks = std::max(ceilDiv(grid.blocks, size), std::min(grid.blocks, wave(size)));
+    // Few enough that blocks with a row of their own share no multiprocessor.
+    grid.blocks = std::max(ceilDiv(grid.blocks, size),
+                           wave(size) / kTopKBlocksPerMultiprocessor);
     grid.blocks *= grid.clusterSize = size;
     launcher.launch<adaptiveKernel<Long>>(grid, problem);
   }

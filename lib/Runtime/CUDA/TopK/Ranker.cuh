@@ -1,8 +1,8 @@
 //===- Ranker.cuh - The exact top-k of one row -----------------*- CUDA -*-===//
 //
-// One pass counts the row into bins. Values above the boundary bin win, and those
-// in it are ranked exactly: against one another if they are few, and otherwise by
-// narrowing the range of their keys.
+// One pass counts the row into bins. Values above the boundary bin win, and
+// those in it are ranked exactly: against one another if they are few, and
+// otherwise by narrowing the range of their keys.
 //
 //===----------------------------------------------------------------------===//
 
@@ -17,7 +17,6 @@ template <typename ElementType, int Group, int StashTiles>
 struct Storage {
   using Element = ElementType;
   using Row = BinnedRow<Element, Group, StashTiles>;
-  static constexpr int kGroup = Group;
 
   /// Of the values in the boundary bin, against a range of keys.
   struct alignas(16) Survey {
@@ -38,7 +37,7 @@ struct Storage {
   uint32_t cutoff;
 };
 
-template <typename Team, typename Storage>
+template <typename Team, typename Storage, typename Row = typename Storage::Row>
 class Ranker {
 public:
   using Element = typename Storage::Element;
@@ -58,8 +57,9 @@ public:
       problem.writeWhole(row, member, Team::size() * kThreads);
     if (problem.needsLookups()) [[unlikely]] {
       Team::syncGlobal();
-      problem.lookUp<Element>(row, member, Team::size() * kThreads,
-                              [&](const Fault &fault) { record(problem.plan, fault); });
+      problem.lookUp<Element>(
+          row, member, Team::size() * kThreads,
+          [&](const Fault &fault) { record(problem.plan, fault); });
     }
   }
 
@@ -67,8 +67,8 @@ private:
   SPARSE_ATTN_DEVICE void writeBest() {
     if (threadIdx.x == 0)
       storage.listed = storage.written = 0;
-    values.count(storage.histogram);
-    boundary = storage.histogram.template find<Team>(problem.k());
+    boundary =
+        values.template findBoundary<Team>(storage.histogram, problem.k());
 
     Share share;
     if (boundary.inside > Histogram::kSpareWords) [[unlikely]] {
@@ -85,8 +85,8 @@ private:
 
   using Survey = typename Storage::Survey;
 
-  /// A warp's winners: those with keys above `cutoff`, and its first `ties` that
-  /// equal it. They go to the result from `position`.
+  /// A warp's winners: those with keys above `cutoff`, and its first `ties`
+  /// that equal it. They go to the result from `position`.
   struct Share {
     uint32_t cutoff;
     int ties, position;
@@ -106,8 +106,8 @@ private:
     return (bits + (bits >> 4)) & 0x0f0f0f0f;
   }
 
-  /// Calls `body(i, before, marks)` for each tile of a group, with the number of
-  /// the warp's marks that precede this lane's in order of column.
+  /// Calls `body(i, before, marks)` for each tile of a group, with the number
+  /// of the warp's marks that precede this lane's in order of column.
   template <typename Body>
   SPARSE_ATTN_DEVICE static void inColumnOrder(uint32_t marks, Body body) {
     // One scan serves all tiles, since no lane has more than 248 before it.
@@ -116,7 +116,7 @@ private:
     uint32_t lastCounts = __shfl_sync(kAllLanes, counts, kWarpSize - 1);
     int earlier = 0;
 #pragma unroll
-    for (int i = 0; i < Storage::kGroup; ++i) {
+    for (int i = 0; i < Row::kGroup; ++i) {
       auto byte = [&](uint32_t word) { return int(word >> 8 * i & 0xff); };
       body(i, earlier + byte(before), uint32_t(byte(marks)));
       earlier += byte(lastBefore) + byte(lastCounts);
@@ -124,7 +124,8 @@ private:
   }
 
   /// Writes this lane's `marks` in order, from `position`.
-  SPARSE_ATTN_DEVICE void writeMarked(int tile, uint32_t marks, int position) const {
+  SPARSE_ATTN_DEVICE void writeMarked(int tile, uint32_t marks,
+                                      int position) const {
     int32_t *to = problem.indices.at(row.index) + position + __popc(marks);
     while (marks) {
       int bit = kWordBits - 1 - __clz(int(marks));
@@ -141,14 +142,14 @@ private:
     // A scan by votes, which unlike shuffles do not wait for one another.
     int before = boundary.aboveEarlier, own = __popc(marks);
 #pragma unroll
-    for (int weight = 1; weight <= Storage::kGroup * kLaneValues; weight *= 2)
+    for (int weight = 1; weight <= Row::kGroup * Row::kLaneValues; weight *= 2)
       before += weight * __popc(__ballot_sync(kAllLanes, own & weight) &
                                 ((1u << laneId()) - 1));
     writeMarked(tile, marks, before + __shfl_sync(kAllLanes, position, 0));
   }
 
-  /// Gives every block the whole boundary bin. In any order, the values above it
-  /// leave at once.
+  /// Gives every block the whole boundary bin. In any order, the values above
+  /// it leave at once.
   SPARSE_ATTN_DEVICE void listContenders() {
     // A lane's latest contender waits here, so that its load holds nothing up.
     int column = -1;
@@ -159,18 +160,19 @@ private:
             uint64_t(rankKey(float(value))) << 32 | ~uint32_t(column);
     };
     int aboveCount = 0;
-    values.classify(boundary.bin, [&](int tile, uint32_t above, uint32_t inside) {
-      for (; inside; inside &= inside - 1) {
-        flush();
-        column = values.column(tile, __ffs(int(inside)) - 1);
-        value = __ldg(problem.logitsOf<Element>(row.index) + column);
-      }
-      int count = warpSum(__popc(above));
-      aboveCount += count;
-      if (problem.anyOrder && count)
-        writeAnywhere(tile, above, count);
-      return true;
-    });
+    values.classify(boundary.bin,
+                    [&](int tile, uint32_t above, uint32_t inside) {
+                      for (; inside; inside &= inside - 1) {
+                        flush();
+                        column = values.column(tile, __ffs(int(inside)) - 1);
+                        value = values.value(tile, __ffs(int(inside)) - 1);
+                      }
+                      int count = warpSum(__popc(above));
+                      aboveCount += count;
+                      if (problem.anyOrder && count)
+                        writeAnywhere(tile, above, count);
+                      return true;
+                    });
     flush();
     if (laneId() == 0)
       storage.aboveCounts[warp] = aboveCount;
@@ -180,7 +182,8 @@ private:
       Team::sync();
       if (warp < Team::size() && (!problem.anyOrder || Team::rank() == 0)) {
         Storage &other = Team::in(warp, storage);
-        for (int i = laneId(), count = other.listed, first = other.firstOwn; i < count; i += kWarpSize)
+        for (int i = laneId(), count = other.listed, first = other.firstOwn;
+             i < count; i += kWarpSize)
           contenders()[first + i] = other.ownContenders[i];
       }
     }
@@ -207,7 +210,8 @@ private:
       if (index >= count || laneId() % kLanes != 0)
         continue;
       if (problem.anyOrder && rank < places)
-        *problem.indices.at(row.index, boundary.above + rank) = int(~uint32_t(mine)) - row.origin;
+        *problem.indices.at(row.index, boundary.above + rank) =
+            int(~uint32_t(mine)) - row.origin;
       if (rank == places - 1)
         storage.cutoff = uint32_t(mine >> 32);
     }
@@ -215,10 +219,11 @@ private:
 
   /// From how many values beat the cutoff, in all and before this warp, and how
   /// many before it equal the cutoff.
-  SPARSE_ATTN_DEVICE Share makeShare(uint32_t cutoff, int above, int aboveBefore,
-                                     int tiesBefore) const {
+  SPARSE_ATTN_DEVICE Share makeShare(uint32_t cutoff, int above,
+                                     int aboveBefore, int tiesBefore) const {
     int ties = problem.k() - above;
-    return {cutoff, ties - tiesBefore, aboveBefore + std::min(tiesBefore, ties)};
+    return {cutoff, ties - tiesBefore,
+            aboveBefore + std::min(tiesBefore, ties)};
   }
 
   SPARSE_ATTN_DEVICE Share shareFromContenders() const {
@@ -239,9 +244,10 @@ private:
                      warpSum(tiesBefore));
   }
 
-  /// Surveys the boundary bin against the keys [low, high]. Returns the sums over
-  /// the team, and those over the warps before this one in `before`.
-  SPARSE_ATTN_DEVICE Survey survey(uint32_t low, uint32_t high, Survey &before) {
+  /// Surveys the boundary bin against the keys [low, high]. Returns the sums
+  /// over the team, and those over the warps before this one in `before`.
+  SPARSE_ATTN_DEVICE Survey survey(uint32_t low, uint32_t high,
+                                   Survey &before) {
     auto overWarp = [](const Survey &part) {
       return Survey{warpSum(part.above), warpSum(part.inside),
                     __reduce_min_sync(kAllLanes, part.least),
@@ -249,18 +255,19 @@ private:
     };
     const Survey none = {0, 0, ~0u, 0};
     Survey mine = none, all = none;
-    values.classify(boundary.bin, [&](int tile, uint32_t above, uint32_t inside) {
-      mine.above += __popc(above);
-      values.forEachKey(tile, inside, [&](uint32_t, uint32_t key) {
-        mine.above += key > high;
-        if (key >= low && key <= high) {
-          ++mine.inside;
-          mine.least = std::min(mine.least, key);
-          mine.most = std::max(mine.most, key);
-        }
-      });
-      return true;
-    });
+    values.classify(
+        boundary.bin, [&](int tile, uint32_t above, uint32_t inside) {
+          mine.above += __popc(above);
+          values.forEachKey(tile, inside, [&](uint32_t, uint32_t key) {
+            mine.above += key > high;
+            if (key >= low && key <= high) {
+              ++mine.inside;
+              mine.least = std::min(mine.least, key);
+              mine.most = std::max(mine.most, key);
+            }
+          });
+          return true;
+        });
     if (mine = overWarp(mine); laneId() == 0)
       storage.surveys[warp] = mine;
     Team::sync();
@@ -332,7 +339,7 @@ private:
   Storage &storage;
   TopKRow row;
   const int warp = warpId();
-  typename Storage::Row values;
+  Row values;
   Boundary boundary = {};
 };
 

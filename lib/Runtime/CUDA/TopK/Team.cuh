@@ -41,7 +41,8 @@ struct ClusterTeam {
     asm volatile("fence.release.sync_restrict::shared::cta.cluster;"
                  "barrier.cluster.arrive.relaxed;"
                  "barrier.cluster.wait;"
-                 "fence.acquire.sync_restrict::shared::cluster.cluster;" ::: "memory");
+                 "fence.acquire.sync_restrict::shared::cluster.cluster;" ::
+                     : "memory");
   }
   SPARSE_ATTN_DEVICE static void syncGlobal() { Cluster::sync(); }
   /// The copy of `shared` in another block.
