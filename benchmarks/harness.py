@@ -16,11 +16,13 @@ Call = Callable[[], Tensor]
 Timer = Callable[[Call], Callable[[], float]]
 
 
-def device_timer(call: Call) -> Callable[[], float]:
+def device_timer(call: Call, warm_up: bool = False) -> Callable[[], float]:
     def once() -> float:
         start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         # The host gets ahead during this pause, so that its time stays out.
         torch.cuda._sleep(1_000_000)
+        if warm_up:
+            call()
         start.record()
         call()
         stop.record()
@@ -40,7 +42,8 @@ def graph_timer(call: Call, calls: int = 20) -> Callable[[], float]:
         graph.replay()
         return result
 
-    once = device_timer(replay)
+    # Otherwise the graph would start from whatever the last contender left in the L2.
+    once = device_timer(replay, warm_up=True)
     return lambda: once() / calls
 
 

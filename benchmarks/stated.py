@@ -17,7 +17,7 @@ _MILLISECONDS = {
 
 # For each shape of top-k, the microseconds of these peers on each card.
 TOP_K_PEERS = ("FlashInfer, exact", "Fastest, exact or not", "FlashInfer, ascending")
-_TOP_K_MICROSECONDS = {
+_TOP_K_MICROSECONDS: dict[str, list[tuple[float, float]]] = {
     "8 x 2K": [(5.8, 5.9), (3.1, 3.0), (10.8, 10.9)],
     "8 x 8K": [(10.2, 10.4), (4.9, 4.9), (14.5, 14.6)],
     "1 x 32K": [(14.3, 11.1), (11.2, 10.0), (25.5, 25.5)],

@@ -165,6 +165,22 @@ TEST_P(TopKTest, CrowdedBoundaryDropsNoWinner) {
   expectExact(row(1 << 20, [&] { return unit(); }), {{3, 1 << 20}}, 20000);
 }
 
+TEST_P(TopKTest, NoResultsOrNoRows) {
+  Tensor logits = row(20000, [&] { return std::exp(9 * normal()); });
+  Tensor room(kI32, {1, 64});
+  room.fill(7);
+  for (int rows : {0, 1}) {
+    TopK call(device(), logits.slice(0, 0, rows),
+              std::vector<Range>(rows, {0, 20000}), 0);
+    call.args.rows.indices =
+        call.runner.out(room.slice(0, 0, rows).slice(1, 32, 0));
+    forEachVariant(call.args.rows, [&] {
+      EXPECT_OK(call.runner.run(call.op()));
+      EXPECT_THAT(room.values(), testing::Each(7));
+    });
+  }
+}
+
 TEST_P(TopKTest, NaNRanksLast) {
   expectExact(row(5000,
                   [&] {

@@ -60,16 +60,19 @@ __launch_bounds__(kThreads, kTopKBlocksPerMultiprocessor) void clusterKernel(
 }
 
 /// Each cluster has up to one row for each of its blocks. It shares those that
-/// are long beside the others, and leaves the rest to their blocks.
+/// are long beside the others, and leaves the rest to their blocks. With
+/// `inPairs` two clusters have the same rows, and each does one of these jobs,
+/// so that the short rows do not wait for the long.
 template <typename Storage>
 __global__
 __launch_bounds__(kThreads, kTopKBlocksPerMultiprocessor) void adaptiveKernel(
-    const __grid_constant__ TopKProblem problem) {
+    const __grid_constant__ TopKProblem problem, bool inPairs) {
   int size = ClusterTeam::size(), sizeBits = __ffs(size) - 1;
+  int cluster = int(blockIdx.x >> sizeBits);
+  int groups = int(gridDim.x >> sizeBits) >> int(inPairs);
+  bool isSecond = cluster >= groups;
   // Neighbouring rows tend to be alike, so they go to different clusters.
-  auto rowOf = [&](int rank) {
-    return int((blockIdx.x >> sizeBits) + rank * (gridDim.x >> sizeBits));
-  };
+  auto rowOf = [&](int rank) { return cluster + (rank - isSecond) * groups; };
   int own = rowOf(ClusterTeam::rank());
   // With no branch around them, the two loads overlap.
   auto read = [&](int index) {
@@ -81,31 +84,42 @@ __launch_bounds__(kThreads, kTopKBlocksPerMultiprocessor) void adaptiveKernel(
   if (laneId() >= size || other >= problem.rows())
     length = 0;
 
+  // Beside other rows, sharing also holds up blocks that have work of their
+  // own.
+  constexpr int kCostPerRow = 2 * kSharingCost;
   uint32_t shared = 0;
-  if (__any_sync(kAllLanes, length > kSharingCost)) {
+  if (__any_sync(kAllLanes, length > kCostPerRow)) {
     int alike = 0;
 #pragma unroll
     for (int lane = 0; lane < kMaxClusterSize; ++lane)
       alike += __shfl_sync(kAllLanes, length, lane) > length / 2;
     shared = __ballot_sync(kAllLanes,
                            length > int64_t(alike) *
-                                        ((length >> sizeBits) + kSharingCost));
+                                        ((length >> sizeBits) + kCostPerRow));
   }
   // Shared rows go first, since they need every block.
-  if (shared) [[unlikely]] {
-    for (uint32_t left = shared; left; left &= left - 1) {
+  if (shared && isSecond == inPairs) [[unlikely]] {
+    uint32_t left = shared;
+    auto shareNext = [&]() __attribute__((always_inline)) {
       rankRow<ClusterTeam, Storage>(problem,
                                     problem.read(rowOf(__ffs(int(left)) - 1)));
       __syncthreads();
-    }
+      left &= left - 1;
+    };
+    // Mostly there is one, which is spared the registers that the loop spills.
+    shareNext();
+    while (left)
+      shareNext();
     row = read(own);
   }
-  if (own < problem.rows() && !(shared >> ClusterTeam::rank() & 1))
+  if (!isSecond && own < problem.rows() && !(shared >> ClusterTeam::rank() & 1))
     rankRow<SoloTeam, Storage>(problem, row);
 }
 
 template <typename Element>
 void launch(Launcher &launcher, const TopKProblem &problem) {
+  if (problem.k() == 0)
+    return;
   using Long = LongStorage<Element>;
   using Short = ShortStorage<Element>;
   // Waiting for the stream lets these kernels read through the read-only cache.
@@ -146,8 +160,9 @@ void launch(Launcher &launcher, const TopKProblem &problem) {
     // Few enough that blocks with a row of their own share no multiprocessor.
     grid.blocks = std::max(ceilDiv(grid.blocks, size),
                            wave(size) / kTopKBlocksPerMultiprocessor);
-    grid.blocks *= grid.clusterSize = size;
-    launcher.launch<adaptiveKernel<Long>>(grid, problem);
+    bool inPairs = 2 * grid.blocks <= wave(size);
+    grid.blocks *= (inPairs ? 2 : 1) * (grid.clusterSize = size);
+    launcher.launch<adaptiveKernel<Long>>(grid, problem, inPairs);
   }
 }
 

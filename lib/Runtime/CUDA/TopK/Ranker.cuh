@@ -202,8 +202,10 @@ private:
       uint64_t mine = contenders()[std::min(index, count - 1)];
       int rank = 0;
 #pragma unroll 1
-      for (int other = laneId() % kLanes; other < count; other += kLanes)
-        rank += contenders()[other] > mine;
+      for (int other = laneId() % kLanes; other < count;)
+#pragma unroll
+        for (int i = 0; i < 4; ++i, other += kLanes)
+          rank += (other < count ? contenders()[other] : 0) > mine;
 #pragma unroll
       for (int lanes = 1; lanes < kLanes; lanes *= 2)
         rank += __shfl_xor_sync(kAllLanes, rank, lanes);
