@@ -30,12 +30,12 @@ install_python_packages() {
   "$python" -m pip install --quiet --disable-pip-version-check "$@"
 }
 
-# With a GPU and no toolkit, NVIDIA's wheels bring the compiler.
+# With a GPU and no toolkit, or with an old toolkit, NVIDIA's wheels bring nvcc.
 provide_cuda() {
   local toolkit=$PWD/build/cuda/nvidia/cu13
   PATH=$PATH:/usr/local/cuda/bin
   if [[ -v CUDACXX || $(nvcc --version 2>&1) =~ release\ 1[3-9] ]] ||
-    ! nvidia-smi -L &>/dev/null; then
+    ! { command -v nvcc || nvidia-smi -L; } &>/dev/null; then
     return
   fi
   if [[ ! -e $toolkit/lib64 ]]; then
