@@ -132,7 +132,8 @@ static std::vector<int> referenceTopK(const std::vector<double> &scores,
   for (int j = 0; j < int(scores.size()); ++j)
     if (std::isfinite(scores[j]))
       order.push_back(j);
-  std::ranges::stable_sort(order, std::greater(), rank);
+  std::ranges::sort(order, std::greater(),
+                    [&](int j) { return std::pair(rank(j), -j); });
   size_t kept = std::clamp(budget, 0, int(order.size()));
   while (!lowestIndex && kept > 0 && kept < order.size() &&
          rank(order[kept]) == rank(order[kept - 1]))
