@@ -144,30 +144,38 @@ cdef int64_t bound(str name, value) except? -1:
     return SPARSE_ATTN_NO_BOUND if value is None else integer(name, value)
 
 
-cdef int set_policy(SparseAttnPolicy *policy, rules) except -1:
+cdef int rule_length = RULE_LENGTH
+cdef int FIRST = RuleKind.FIRST, WINDOW = RuleKind.WINDOW, ALL_UP_TO = RuleKind.ALL_UP_TO
+cdef int DIAGONAL = RuleKind.DIAGONAL, SCHEDULED_TOP_K = RuleKind.SCHEDULED_TOP_K
+
+
+cdef int set_policy(SparseAttnPolicy *policy, vector[double] rules) except -1:
     cdef SparseAttnPolicy one
     cdef SparseAttnTopK *best = &one.top_k[0]
-    cdef int kind, start
-    for start in range(0, len(rules), RULE_LENGTH):
-        rule = rules[start : start + RULE_LENGTH]
-        code, count, lowest_index, alpha, rate_medium, bias_medium, rate_large, bias_large = rule
-        kind = int(code)
+    cdef const double *rule
+    cdef int kind, count
+    cdef size_t index
+    if rules.size() % rule_length:
+        raise ValueError("'policy' must be the rules of a Policy")
+    for index in range(rules.size() // rule_length):
+        rule = &rules[index * rule_length]
+        kind, count = <int>rule[0], <int>rule[1]
         memset(&one, 0, sizeof(one))
-        if kind == RuleKind.FIRST:
-            one.first = int(count)
-        elif kind == RuleKind.WINDOW:
-            one.window = int(count)
-        elif kind == RuleKind.ALL_UP_TO:
-            one.all_up_to = int(count)
-        elif kind == RuleKind.DIAGONAL:
+        if kind == FIRST:
+            one.first = count
+        elif kind == WINDOW:
+            one.window = count
+        elif kind == ALL_UP_TO:
+            one.all_up_to = count
+        elif kind == DIAGONAL:
             one.diagonal = True
         else:
             one.num_top_k = 1
-            best.budget = int(count)
-            best.lowest_index = lowest_index != 0
-            best.scheduled = kind == RuleKind.SCHEDULED_TOP_K
+            best.budget = count
+            best.lowest_index = rule[2] != 0
+            best.scheduled = kind == SCHEDULED_TOP_K
             best.schedule = SparseAttnStemSchedule(
-                alpha, rate_medium, int(bias_medium), rate_large, int(bias_large))
+                rule[3], rule[4], <int>rule[5], rule[6], <int>rule[7])
         sparseAttnPolicyUnite(policy, &one)
     return 0
 
