@@ -22,7 +22,11 @@ endfunction()
 
 sparse_attn_add_unit_tests(runtime-tests
   Runtime/BadInputTest.cpp
+  Runtime/CacheTest.cpp
+  Runtime/DecodeHazardTest.cpp
+  Runtime/DecodeTest.cpp
   Runtime/HazardTest.cpp
+  Runtime/ListTest.cpp
   Runtime/PrefillTest.cpp
   Runtime/ScoresTest.cpp
   Runtime/SelectTest.cpp

@@ -4,11 +4,27 @@ find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
 # The part that the dialect shares with the runtime.
 add_library(SparseAttnRules STATIC
-  Checks.cpp Defaults.cpp Policy.cpp Verdict.cpp)
+  Checks/Cache.cpp
+  Checks/Decode.cpp
+  Checks/Lists.cpp
+  Checks/Operand.cpp
+  Checks/Prefill.cpp
+  Checks/TopK.cpp
+  Defaults.cpp
+  Policy.cpp
+  Verdict.cpp)
+target_include_directories(SparseAttnRules PRIVATE .)
 target_include_directories(SparseAttnRules PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(SparseAttnRules SYSTEM PUBLIC ${DLPACK_INCLUDE_DIR})
 
-set(cpu_kernels CPU/Prefill.cpp CPU/Scores.cpp CPU/Select.cpp CPU/TopK.cpp)
+set(cpu_kernels
+  CPU/Attention.cpp
+  CPU/Cache.cpp
+  CPU/Decode.cpp
+  CPU/Prefill.cpp
+  CPU/Scores.cpp
+  CPU/Select.cpp
+  CPU/TopK.cpp)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set_source_files_properties(${cpu_kernels} PROPERTIES
     COMPILE_OPTIONS -march=x86-64-v3)
@@ -16,17 +32,32 @@ endif()
 
 # For the project's own tools, which also call what the C ABI hides.
 add_library(SparseAttnRuntimeStatic STATIC
-  Call.cpp Entry.cpp PrefillOps.cpp TopKOps.cpp CPU/Team.cpp ${cpu_kernels})
+  CacheOps.cpp
+  Call.cpp
+  DecodeOps.cpp
+  Entry.cpp
+  Faults.cpp
+  PrefillOps.cpp
+  TopKOps.cpp
+  CPU/Team.cpp
+  ${cpu_kernels})
 target_include_directories(SparseAttnRuntimeStatic PRIVATE .)
 target_link_libraries(SparseAttnRuntimeStatic
   PUBLIC SparseAttnRules PRIVATE Eigen3::Eigen Threads::Threads)
 
 if(SPARSE_ATTN_CUDA)
   target_sources(SparseAttnRuntimeStatic PRIVATE
+    CUDA/Cache/Append.cu
+    CUDA/Cache/Compact.cu
+    CUDA/Cache/Gather.cu
+    CUDA/Decode/Decode.cu
+    CUDA/Decode/MergeStates.cu
+    CUDA/Decode/Quest.cu
     CUDA/Launch.cpp
     CUDA/Plan.cu
     CUDA/Prefill/Prefill.cu
     CUDA/Scores/Scores.cu
+    CUDA/Select/List.cu
     CUDA/Select/Select.cu
     CUDA/TopK/TopK.cu)
   target_compile_options(SparseAttnRuntimeStatic PRIVATE

@@ -2,8 +2,6 @@
 
 #include "Call.h"
 
-#include <cinttypes>
-
 using namespace sparse_attn;
 
 /// What vector loads and TMA need.
@@ -51,6 +49,12 @@ int64_t sparse_attn::strideOf(const DLTensor &tensor, int dimension) {
   for (int i = dimension + 1; i < tensor.ndim; ++i)
     stride *= tensor.shape[i];
   return int64_t(stride);
+}
+
+FloatType sparse_attn::floatTypeOf(const DLTensor &tensor) {
+  return sameType(tensor.dtype, kF32)    ? FloatType::F32
+         : sameType(tensor.dtype, kBF16) ? FloatType::BF16
+                                         : FloatType::F16;
 }
 
 void Call::refuse(const char *name, const std::string &expected,
@@ -109,11 +113,11 @@ char *Call::address(const char *name, const DLTensor &tensor, Access access,
   return data;
 }
 
-IndexView Call::indices(const char *name, const DLTensor *tensor) {
+IndexView Call::indices(const char *name, const DLTensor *tensor, Access access) {
   if (!tensor)
     return {};
   using Type = IndexView::Type;
-  return {address(name, *tensor, Access::Read), strideOf(*tensor, 0),
+  return {address(name, *tensor, access), strideOf(*tensor, 0),
           sameType(tensor->dtype, kI64)   ? Type::I64
           : sameType(tensor->dtype, kU32) ? Type::U32
                                           : Type::I32};
@@ -140,6 +144,42 @@ RowTable Call::table(const char *name, const DLTensor *tensor, Access access) {
   return table;
 }
 
+Lengths Call::lengths(const DLTensor *seqLens, const DLTensor *offsets,
+                      Limit tokens, const char *offsetsName) {
+  Lengths result;
+  result.seqLens = indices("seq_lens", seqLens);
+  result.queryLens = indices(offsetsName, offsets);
+  result.offsetsName = offsetsName;
+  result.requests = int(seqLens->shape[seqLens->ndim - 1]);
+  result.tokens = tokens;
+  if (!offsets && result.requests > 0)
+    result.queriesEach = int(tokens.value / result.requests);
+  return result;
+}
+
+Batch Call::batch(const SparseAttnBatch &args) {
+  return {view<const Half, 3>("q", args.q),
+          view<const Half, 4>("k_cache", args.k_cache),
+          view<const Half, 4>("v_cache", args.v_cache),
+          indices("block_tables", args.block_tables),
+          sameType(args.q->dtype, kBF16)};
+}
+
+Lengths Call::lengths(const SparseAttnBatch &args) {
+  Lengths result = lengths(args.seq_lens, args.cu_seqlens_q,
+                           {args.q->shape[0], "the rows of 'q'"});
+  if (verdict.failed())
+    return result;
+  const DLTensor &tables = *args.block_tables;
+  result.blockSize = args.block_size;
+  result.keys.tighten(tables.shape[tables.ndim - 1] * args.k_cache->shape[2],
+                      "what 'block_tables' has room for");
+  result.keys.tighten(args.max_seqlen_k, "max_seqlen_k");
+  result.queries.tighten(args.max_seqlen_q, "max_seqlen_q");
+  result.totalKeys.value = args.max_total_keys;
+  return result;
+}
+
 void Call::limitCount(const char *what, double count) {
   if (count > 0x1p30)
     verdict.fail(SparseAttnInvalidArgument,
@@ -162,6 +202,10 @@ void *Call::allocateBytes(std::span<const int64_t> shape, size_t elementBytes) {
   used = offset + size_t(bytes);
   return context.workspace ? static_cast<char *>(context.workspace) + offset
                            : nullptr;
+}
+
+DLTensor Call::allocateTensor(DLDataType type, std::span<int64_t> shape) {
+  return {allocateBytes(shape, type.bits / 8), context.device, int(shape.size()), type, shape.data(), nullptr, 0};
 }
 
 Plan Call::allocatePlan(int requests, int64_t rows, int64_t keyBlocks) {
@@ -192,47 +236,4 @@ bool Call::isReadyToRun() {
                  kRowAlignment, context.workspace);
   checkDevice(verdict, context.device);
   return !verdict.failed();
-}
-
-void Call::refuse(const Fault &fault, const Lengths &lengths, Limit lastPage) {
-  auto outside = [&](const char *what, int64_t least, const Limit &limit) {
-    verdict.fail(SparseAttnBadData,
-                 "request %d: %s must be from %" PRId64 " to %" PRId64
-                 " (%s), but is %" PRId64,
-                 fault.request, what, least, limit.value, limit.source,
-                 fault.value);
-  };
-  switch (fault.kind) {
-  case Fault::None:
-    return;
-  case Fault::Offset:
-    return outside("its offset in 'cu_seqlens_q'", fault.detail,
-                   lengths.tokens);
-  case Fault::Queries:
-    return outside("the number of queries", 0, lengths.queries);
-  case Fault::Keys:
-    return outside("the number of keys", 0, lengths.keys);
-  case Fault::PromptTokens:
-    return outside("'num_prompt_tokens'", 0, Limit());
-  case Fault::TotalKeys:
-    return outside("the sum of 'seq_lens' so far", 0, lengths.totalKeys);
-  case Fault::TotalRows:
-    return outside("the number of query blocks so far", 0, lengths.totalRows);
-  case Fault::Page:
-    return outside(
-        ("entry " + std::to_string(fault.detail) + " of 'block_tables'")
-            .c_str(),
-        0, lastPage);
-  case Fault::RequestId:
-    verdict.fail(SparseAttnBadData,
-                 "row %d: its entry of 'request_ids' must be below %d (the "
-                 "rows of 'block_tables') and not negative, but is %" PRId64,
-                 fault.request, lengths.requests, fault.value);
-    return;
-  case Fault::Poisoned:
-    verdict.fail(SparseAttnBadData,
-                 "request %d: an earlier op met bad data and poisoned its "
-                 "scores or 'mask'",
-                 fault.request);
-  }
 }

@@ -35,6 +35,13 @@ void checkTag(Verdict &verdict, const char *name, const Struct *value) {
 /// The stride of a dimension, also of a tensor that leaves them out.
 int64_t strideOf(const DLTensor &tensor, int dimension);
 
+FloatType floatTypeOf(const DLTensor &tensor);
+
+/// The limit on page ids, for messages.
+inline Limit lastPageOf(int pages) {
+  return {pages - 1, "the last page of the cache"};
+}
+
 class Call {
 public:
   enum class Access : uint8_t { Read, Write };
@@ -45,23 +52,34 @@ public:
   /// Checks where `tensor` is and how large, and returns its address.
   char *locate(const char *name, const DLTensor &tensor);
 
-  /// These three give an empty view for a tensor that is left out.
+  /// These give an empty view for a tensor that is left out. A tensor of lower
+  /// rank than its view gains leading dimensions of 1.
   template <typename T, int Rank>
-  View<T, Rank> view(const char *name, const DLTensor *tensor) {
+  View<T, Rank> view(const char *name, const DLTensor *tensor, bool alignedRows = std::is_same_v<const T, const Half>) {
     View<T, Rank> result;
     if (!tensor)
       return result;
     result.data = reinterpret_cast<T *>(address(
         name, *tensor, std::is_const_v<T> ? Access::Read : Access::Write,
-        std::is_same_v<const T, const Half>));
-    for (int i = 0; i < Rank; ++i) {
-      result.size[i] = int(tensor->shape[i]);
-      result.stride[i] = strideOf(*tensor, i);
+        alignedRows));
+    for (int i = 0, own = tensor->ndim - Rank; i < Rank; ++i, ++own) {
+      result.size[i] = own < 0 ? 1 : int(tensor->shape[own]);
+      result.stride[i] = own < 0 ? 0 : strideOf(*tensor, own);
     }
     return result;
   }
-  IndexView indices(const char *name, const DLTensor *tensor);
+  IndexView indices(const char *name, const DLTensor *tensor,
+                    Access access = Access::Read);
   RowTable table(const char *name, const DLTensor *tensor, Access access);
+
+  /// The lengths of requests whose `tokens` start at `offsets`, or are shared
+  /// equally if there are none. The requests are the last dimension of
+  /// `seqLens`.
+  Lengths lengths(const DLTensor *seqLens, const DLTensor *offsets,
+                  Limit tokens, const char *offsetsName = "cu_seqlens_q");
+  Batch batch(const SparseAttnBatch &args);
+  /// With the bounds that the batch declares, and that of its tables.
+  Lengths lengths(const SparseAttnBatch &args);
 
   /// Takes a contiguous tensor from the workspace.
   template <typename T, typename... Sizes>
@@ -79,6 +97,8 @@ public:
     }
     return result;
   }
+  /// The tensor refers to `shape`.
+  DLTensor allocateTensor(DLDataType type, std::span<int64_t> shape);
   Plan allocatePlan(int requests, int64_t rows, int64_t keyBlocks);
 
   /// Refuses a count of things that kernels index with 32 bits.

@@ -24,7 +24,8 @@ static Args withBatch() {
   auto args = tagged<Args>();
   setUnbounded(args.batch);
   args.batch.max_total_keys = SPARSE_ATTN_NO_BOUND;
-  args.lambda_mag = kDefaultLambdaMag;
+  if constexpr (requires { args.lambda_mag; })
+    args.lambda_mag = kDefaultLambdaMag;
   return args;
 }
 
@@ -77,4 +78,48 @@ SparseAttnTopKDecodeArgs sparseAttnTopKDecodeDefaults() {
 
 SparseAttnTopKPrefillArgs sparseAttnTopKPrefillDefaults() {
   return withRows<SparseAttnTopKPrefillArgs>();
+}
+
+SparseAttnPagedDecodeArgs sparseAttnPagedDecodeDefaults() {
+  auto args = withBatch<SparseAttnPagedDecodeArgs>();
+  args.max_cluster_size = kMaxDecodeClusterSize;
+  return args;
+}
+
+SparseAttnMergeStatesArgs sparseAttnMergeStatesDefaults() {
+  return tagged<SparseAttnMergeStatesArgs>();
+}
+
+SparseAttnQuestScoresArgs sparseAttnQuestScoresDefaults() {
+  return withBatch<SparseAttnQuestScoresArgs>();
+}
+
+SparseAttnSelectDecodeArgs sparseAttnSelectDecodeDefaults() {
+  auto args = tagged<SparseAttnSelectDecodeArgs>();
+  args.block_size = kBlockSize;
+  return args;
+}
+
+SparseAttnSelectListArgs sparseAttnSelectListDefaults() {
+  return tagged<SparseAttnSelectListArgs>();
+}
+
+SparseAttnVerticalSlashArgs sparseAttnVerticalSlashDefaults() {
+  auto args = tagged<SparseAttnVerticalSlashArgs>();
+  args.num_sink_blocks = kDefaultSinkBlocks;
+  args.local_window_blocks = kDefaultLocalWindowBlocks;
+  args.threshold_blocks = kDefaultThresholdBlocks;
+  return args;
+}
+
+SparseAttnGatherArgs sparseAttnGatherDefaults() {
+  return tagged<SparseAttnGatherArgs>();
+}
+
+SparseAttnAppendArgs sparseAttnAppendDefaults() {
+  return tagged<SparseAttnAppendArgs>();
+}
+
+SparseAttnCompactArgs sparseAttnCompactDefaults() {
+  return tagged<SparseAttnCompactArgs>();
 }

@@ -25,16 +25,44 @@ struct Fault {
     Page,
     Poisoned,
     RequestId,
+    ListOffset,
+    ListCount,
+    KeptCount,
+    KeptToken,
+    DestinationPage,
+    SharedPage,
   };
 
   Kind kind = None;
   int request = 0;
   int64_t value = 0;
-  /// The offset before, for Offset; the entry of the table, for Page.
+  /// The least that the value may be; for a page, its entry of the table.
   int64_t detail = 0;
+  /// The most that it may be, where no limit of the call says so.
+  int64_t most = 0;
 
   SPARSE_ATTN_SHARED explicit operator bool() const { return kind != None; }
 };
+
+/// Checks that request `index` has a range of offsets within [0, total].
+SPARSE_ATTN_SHARED Fault checkRange(Fault::Kind kind, int index, int64_t begin,
+                                    int64_t end, int64_t total) {
+  if (begin < 0 || begin > total)
+    return {kind, index, begin, 0, total};
+  if (end < begin || end > total)
+    return {kind, index, end, begin, total};
+  return {};
+}
+
+/// Gives -1, and passes a fault to `report`, unless `page` is one of `pages`.
+template <typename Report>
+SPARSE_ATTN_SHARED int checkPage(int64_t page, int pages, int request,
+                                 int entry, Report report) {
+  if (page >= 0 && page < pages)
+    return int(page);
+  report(Fault{Fault::Page, request, page, entry});
+  return -1;
+}
 
 /// The tightest of several bounds, with its name for messages.
 struct Limit {
@@ -56,6 +84,14 @@ struct Request {
   bool bad = false;
 };
 
+/// Decode has one row for all its queries.
+SPARSE_ATTN_SHARED RowGeometry decodeGeometry(const Request &request,
+                                              Divisor blockSize) {
+  int blocks = blockSize.divideUp(request.keys);
+  int firstQuery = std::max(request.keys - request.queries, 0);
+  return {blocks, 0, blockSize.divide(firstQuery).quotient, blocks - 1, blocks};
+}
+
 /// What a number of requests take up together.
 struct Totals {
   int64_t rows = 0, keyBlocks = 0, keys = 0;
@@ -72,22 +108,35 @@ struct Lengths {
   IndexView seqLens, queryLens, promptTokens;
   /// `queryLens` holds offsets, not counts.
   bool cumulative = true;
+  /// With no `queryLens`, the queries of every request.
+  int queriesEach = 0;
+  /// For messages.
+  const char *offsetsName = "cu_seqlens_q", *keysName = "the number of keys";
   int requests = 0;
   int blockSize = kBlockSize;
   Limit tokens, queries, keys, totalRows;
   Limit totalKeys = {SPARSE_ATTN_NO_BOUND, "max_total_keys"};
 
-  /// Reads request `index`, all but its place among the others.
-  SPARSE_ATTN_SHARED Fault read(int index, Request &request) const {
+  SPARSE_ATTN_SHARED int64_t offset(int index) const {
+    return queryLens.data ? queryLens[index] : int64_t(index) * queriesEach;
+  }
+  /// An offset that is safe to use even if it is bad.
+  SPARSE_ATTN_SHARED int clampedOffset(int index) const {
+    return int(clamp<int64_t>(offset(index), 0, tokens.value));
+  }
+
+  /// Reads request `index`, all but its place among the others. `seqLens` may
+  /// have a row for each head.
+  SPARSE_ATTN_SHARED Fault read(int index, Request &request,
+                                int head = 0) const {
     request = {};
     request.bad = true;
-    int64_t count = queryLens[index];
+    int64_t count = offset(index);
     if (cumulative) {
-      int64_t begin = count, end = queryLens[index + 1];
-      if (begin < 0 || begin > tokens.value)
-        return {Fault::Offset, index, begin, 0};
-      if (end < begin || end > tokens.value)
-        return {Fault::Offset, index, end, begin};
+      int64_t begin = count, end = offset(index + 1);
+      if (Fault fault =
+              checkRange(Fault::Offset, index, begin, end, tokens.value))
+        return fault;
       request.firstQuery = int(begin);
       // Even a bad request owns its rows, so that all ops agree on the packing.
       request.queries = int(count = end - begin);
@@ -96,7 +145,7 @@ struct Lengths {
       return {Fault::Queries, index, count};
     request.queries = int(count);
 
-    int64_t length = seqLens[index];
+    int64_t length = seqLens[head * seqLens.rowStride + index];
     if (length < 0 || length > keys.value)
       return {Fault::Keys, index, length};
     int64_t prompt = promptTokens.data ? promptTokens[index] : 0;
@@ -108,6 +157,46 @@ struct Lengths {
     return {};
   }
 
+  SPARSE_ATTN_SHARED IndexCell offsetCell(int index) const {
+    return queryLens.cell(index, /*exists=*/true, index * queriesEach);
+  }
+  struct Cells {
+    IndexCell begin, end, keys;
+
+    struct Loaded {
+      IndexCell::Loaded begin, end, keys;
+    };
+    SPARSE_ATTN_SHARED Loaded load() const {
+      return {begin.load(), end.load(), keys.load()};
+    }
+  };
+  SPARSE_ATTN_SHARED Cells locate(int index, int head = 0) const {
+    return {offsetCell(index), offsetCell(index + 1),
+            seqLens.cell(head * seqLens.rowStride + index)};
+  }
+  /// A few instructions that give what `read` does from offsets, but no fault.
+  /// A bad request is empty.
+  SPARSE_ATTN_SHARED Request interpret(const Cells::Loaded &loaded) const {
+    uint32_t begin = loaded.begin.get(), end = loaded.end.get();
+    uint32_t length = loaded.keys.get();
+    Request request;
+    request.bad = (begin > end) | (end > uint32_t(tokens.value)) |
+                  (end - begin > uint32_t(queries.value)) |
+                  (length > uint32_t(keys.value));
+    request.firstQuery = int(begin);
+    request.queries = request.bad ? 0 : int(end - begin);
+    request.keys = request.bad ? 0 : int(length);
+    return request;
+  }
+  SPARSE_ATTN_SHARED Request load(int index) const {
+    return interpret(locate(index).load());
+  }
+
+  /// For ops that hold a bit or a score for each block.
+  void limitKeyBlocks() {
+    keys.tighten(int64_t(kMaxKeyBlocks) * blockSize,
+                 "the most that one request can have");
+  }
   /// The most that any good request has.
   int maxKeyBlocks() const { return int(ceilDiv(keys.value, blockSize)); }
 

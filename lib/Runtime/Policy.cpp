@@ -1,4 +1,4 @@
-//===- Policy.cpp - The union of two policies -----------------------------===//
+//===- Policy.cpp - Policies in the C ABI ---------------------------------===//
 
 #include "SparseAttn/Runtime/Rules.h"
 
@@ -52,4 +52,13 @@ void sparseAttnPolicyUnite(SparseAttnPolicy *policy,
     return raise(policy->num_top_k, other->num_top_k);
   for (const SparseAttnTopK &rule : std::span(other->top_k, other->num_top_k))
     addTopK(*policy, rule);
+}
+
+int64_t sparseAttnPolicyMostKept(const SparseAttnPolicy *policy,
+                                 int32_t blockSize, int64_t columns) {
+  // Any size serves what an op will refuse.
+  if (blockSize < 1 || policy->num_top_k > SPARSE_ATTN_MAX_TOP_K)
+    return columns;
+  return std::clamp<int64_t>(sparse_attn::mostKept(*policy, blockSize), 0,
+                             std::max<int64_t>(columns, 0));
 }

@@ -9,14 +9,6 @@
 using namespace sparse_attn;
 using Access = Call::Access;
 
-static void boundLengths(Lengths &lengths, int64_t maxQueries,
-                         int64_t maxKeys) {
-  lengths.queries.tighten(maxQueries, "max_seqlen_q");
-  lengths.keys.tighten(maxKeys, "max_seqlen_k");
-  lengths.keys.tighten(int64_t(kMaxKeyBlocks) * lengths.blockSize,
-                       "the most that one request can have");
-}
-
 /// A request that does not fit in `table` is bad data.
 static void fitInto(Lengths &lengths, const RowTable &table,
                     const char *source) {
@@ -30,27 +22,9 @@ static void fitInto(Lengths &lengths, const RowTable &table,
 
 static void bindBatch(Call &call, const SparseAttnBatch &args, Batch &batch,
                       Lengths &lengths) {
-  batch.q = call.view<const Half, 3>("q", args.q);
-  batch.k = call.view<const Half, 4>("k_cache", args.k_cache);
-  batch.v = call.view<const Half, 4>("v_cache", args.v_cache);
-  batch.blockTables = call.indices("block_tables", args.block_tables);
-  batch.isBF16 = sameType(args.q->dtype, kBF16);
-
-  lengths.seqLens = call.indices("seq_lens", args.seq_lens);
-  lengths.queryLens = call.indices("cu_seqlens_q", args.cu_seqlens_q);
-  if (call.verdict.failed())
-    return;
-  lengths.requests = int(args.seq_lens->shape[0]);
-  lengths.blockSize = args.block_size;
-  lengths.tokens = {batch.tokens(), "the rows of 'q'"};
-  lengths.keys.tighten(args.block_tables->shape[1] * batch.pageSize(),
-                       "what 'block_tables' has room for");
-  lengths.totalKeys.value = args.max_total_keys;
-  boundLengths(lengths, args.max_seqlen_q, args.max_seqlen_k);
-}
-
-static Limit lastPage(const Batch &batch) {
-  return {batch.pages() - 1, "the last page of the cache"};
+  batch = call.batch(args);
+  lengths = call.lengths(args);
+  lengths.limitKeyBlocks();
 }
 
 static int64_t rowCapacity(Call &call, const Batch &batch,
@@ -92,7 +66,7 @@ static void execute(Call &call, const SparseAttnStemScoresArgs &args) {
   problem.biases = call.allocate<float>(kvHeads, keyBlocks);
   call.limitCount("tiles of scores", double(kvHeads) * problem.stripCapacity() *
                                          std::max(problem.columnTiles(), 1));
-  call.run(problem, problem.lengths, lastPage(batch));
+  call.run(problem, problem.lengths, lastPageOf(batch.pages()));
 }
 
 namespace {
@@ -120,7 +94,9 @@ static void execute(Call &call, const SparseAttnSelectArgs &args,
       call.indices("num_prompt_tokens", args.num_prompt_tokens);
   lengths.requests = int(args.seq_lens->shape[0]);
   lengths.blockSize = args.block_size;
-  boundLengths(lengths, args.max_seqlen_q, args.max_seqlen_k);
+  lengths.queries.tighten(args.max_seqlen_q, "max_seqlen_q");
+  lengths.keys.tighten(args.max_seqlen_k, "max_seqlen_k");
+  lengths.limitKeyBlocks();
   if (args.scores)
     fitInto(lengths, problem.scores, "what the scores have room for");
   fitInto(lengths, problem.mask, "what 'mask' has room for");
@@ -165,11 +141,10 @@ static void execute(Call &call, const SparseAttnPagedPrefillArgs &args) {
     problem.policy = args.policy;
   else
     problem.policy.first = kMaxKeyBlocks;
-  problem.scale =
-      args.has_scale ? args.scale : 1 / std::sqrt(float(batch.headSize()));
+  problem.scale = args.has_scale ? args.scale : batch.defaultScale();
   problem.plan = call.allocatePlan(
       problem.lengths.requests, rowCapacity(call, batch, problem.lengths), 0);
-  call.run(problem, problem.lengths, lastPage(batch));
+  call.run(problem, problem.lengths, lastPageOf(batch.pages()));
 }
 
 static constexpr auto executeAny = [](Call &call, const auto &args) {
@@ -185,13 +160,8 @@ static void executeWithScores(Call &call, const PrefillProblem &problem,
   int64_t words = kMaskHeaderWords + ceilDiv(columns, kWordBits);
   int64_t scoresShape[] = {heads, rows, columns};
   int64_t maskShape[] = {heads, rows, words};
-  auto packed = [&](void *data, DLDataType type, int64_t *shape) {
-    return DLTensor{data, call.context.device, 3, type, shape, nullptr, 0};
-  };
-  DLTensor mask =
-      packed(call.allocate<int32_t>(heads, rows, words).data, kI32, maskShape);
-  DLTensor scores = packed(call.allocate<Half>(heads, rows, columns).data,
-                           kBF16, scoresShape);
+  DLTensor mask = call.allocateTensor(kI32, maskShape);
+  DLTensor scores = call.allocateTensor(kBF16, scoresShape);
 
   SparseAttnStemScoresArgs score = sparseAttnStemScoresDefaults();
   score.batch = args.batch;

@@ -7,13 +7,10 @@ using namespace sparse_attn;
 /// Completes a problem whose ranges are set, and runs it.
 static void rankRows(Call &call, const SparseAttnTopKRows &args,
                      TopKProblem &problem) {
-  using Type = TopKProblem::Type;
   problem.logits = call.view<const char, 2>("logits", args.logits);
   problem.indices = call.view<int32_t, 2>("indices", args.indices);
   problem.values = call.view<char, 2>("values", args.values);
-  problem.type = sameType(args.logits->dtype, kF32)    ? Type::F32
-                 : sameType(args.logits->dtype, kBF16) ? Type::BF16
-                                                       : Type::F16;
+  problem.type = floatTypeOf(*args.logits);
   problem.hasPlainRanges = problem.nextN == 1 && problem.ends.rowStride == 1 &&
                            problem.starts.type == IndexView::Type::I32 &&
                            problem.ends.type == IndexView::Type::I32;

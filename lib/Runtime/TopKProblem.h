@@ -19,8 +19,6 @@ struct TopKRow {
 };
 
 struct TopKProblem {
-  enum class Type : uint8_t { F32, BF16, F16 };
-
   /// Strides are in elements of `type`.
   View<const char, 2> logits;
   View<int32_t, 2> indices;
@@ -36,7 +34,7 @@ struct TopKProblem {
   bool relative = false, anyOrder = false;
 
   View<char, 2> values;
-  Type type = Type::F32;
+  FloatType type = FloatType::F32;
   /// With a `pageSize`, indices become slots.
   IndexView tables, requestIds;
   int pageSize = 0, requests = 0, tablePages = 0, lastPage = 0;

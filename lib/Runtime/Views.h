@@ -10,6 +10,8 @@ namespace sparse_attn {
 /// The bits of an f16 or a bf16.
 using Half = uint16_t;
 
+enum class FloatType : uint8_t { F32, BF16, F16 };
+
 /// A tensor whose last stride is 1, or none at all.
 template <typename T, int Rank>
 struct View {
@@ -28,6 +30,35 @@ struct View {
   }
 };
 
+/// An entry of a tensor of indices, for code that is bound by latency. Finding,
+/// loading and using it are separate steps with no branch, so that loads
+/// overlap.
+struct IndexCell {
+  const int32_t *address;
+  uint32_t absent;
+  bool exists, isWide;
+
+  struct Loaded {
+    uint32_t low = ~0u, high = 0;
+    /// Is 2^31 or more if the entry is, or is negative.
+    SPARSE_ATTN_SHARED uint32_t get() const { return high ? ~0u : low; }
+  };
+  SPARSE_ATTN_SHARED Loaded load() const {
+#ifdef __CUDA_ARCH__
+    Loaded loaded = {absent, 0};
+    asm volatile("{.reg .pred exists, isWide;"
+                 "setp.ne.u32 exists, %3, 0; setp.ne.u32 isWide, %4, 0;"
+                 "@exists ld.global.u32 %0, [%2];"
+                 "@isWide ld.global.u32 %1, [%2 + 4];}"
+                 : "+r"(loaded.low), "+r"(loaded.high)
+                 : "l"(address), "r"(int(exists)), "r"(int(isWide)));
+    return loaded;
+#else
+    return {exists ? address[0] : absent, isWide ? address[1] : 0u};
+#endif
+  }
+};
+
 /// A vector or matrix of any of the three index types.
 struct IndexView {
   enum class Type : uint8_t { I32, U32, I64 };
@@ -41,6 +72,55 @@ struct IndexView {
       return static_cast<const int64_t *>(data)[index];
     int32_t word = static_cast<const int32_t *>(data)[index];
     return type == Type::U32 ? int64_t(uint32_t(word)) : int64_t(word);
+  }
+
+  /// With no data, or unless `exists`, the entry reads as `absent`.
+  SPARSE_ATTN_SHARED IndexCell cell(int64_t index, bool exists = true,
+                                    uint32_t absent = ~0u) const {
+    exists = exists && data;
+    return {address(index), absent, exists, exists && type == Type::I64};
+  }
+
+  /// The vector that starts at an entry.
+  SPARSE_ATTN_SHARED IndexView from(int64_t index) const {
+    return {address(index), 1, type};
+  }
+
+  SPARSE_ATTN_SHARED const int32_t *address(int64_t index) const {
+    return static_cast<const int32_t *>(data) +
+           (index << int(type == Type::I64));
+  }
+};
+
+struct IndexOutput : IndexView {
+  SPARSE_ATTN_SHARED void set(int64_t index, int64_t value) const {
+    auto *words = const_cast<int32_t *>(address(index));
+    words[0] = int32_t(value);
+    if (type == Type::I64)
+      words[1] = int32_t(value >> 32);
+  }
+};
+
+/// Divides numbers below 2^31 by one multiplication.
+struct Divisor {
+  int value = 1, shift = 31;
+  uint32_t multiplier = 1u << 31;
+
+  static Divisor of(int value) {
+    int shift = 31 + int(std::bit_width(unsigned(value - 1)));
+    return {value, shift, uint32_t(((uint64_t(1) << shift) - 1) / value + 1)};
+  }
+
+  struct Result {
+    int quotient, remainder;
+  };
+  SPARSE_ATTN_SHARED Result divide(int number) const {
+    int quotient = int(uint64_t(uint32_t(number)) * multiplier >> shift);
+    return {quotient, number - quotient * value};
+  }
+  SPARSE_ATTN_SHARED int divideUp(int number) const {
+    auto [quotient, remainder] = divide(number);
+    return quotient + (remainder > 0);
   }
 };
 

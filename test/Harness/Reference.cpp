@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 using namespace sparse_attn;
 using namespace sparse_attn::test;
@@ -96,11 +97,11 @@ std::vector<Rule> test::randomRules(Random &random, int most) {
   return rules;
 }
 
-Tensor test::randomScores(Shape shape, Random &random) {
-  Tensor scores(kBF16, std::move(shape));
+Tensor test::randomScores(Shape shape, Random &random, DLDataType type) {
+  Tensor scores(type, std::move(shape));
   const double oddities[] = {0.0,       -0.0,         HUGE_VAL,
                              -HUGE_VAL, std::nan(""), -std::nan("")};
-  double step = uniform(random, 0, 1) ? 0.5 : 1.0 / 1024;
+  double step = uniform(random, 0, 1) ? 0.5 : std::ldexp(1, 6 - type.bits);
   std::normal_distribution<double> draw;
   scores.fill([&] {
     return uniform(random, 0, 9) ? std::round(draw(random) / step) * step
@@ -142,27 +143,61 @@ static std::vector<int> referenceTopK(const std::vector<double> &scores,
   return order;
 }
 
-static std::vector<int> referenceRow(const Rule &rule,
-                                     const std::vector<double> &scores,
-                                     RequestLengths request, int r, int s) {
-  auto [n, l, prompt] = request;
+/// What a rule with no schedule keeps, where `offered` blocks are on offer.
+static std::vector<int> referenceRule(const Rule &rule,
+                                      const std::vector<double> &scores, int d0,
+                                      int d, int offered) {
   if (rule.kind == Rule::Kind::TopK)
     return referenceTopK(scores, rule.count, rule.lowestIndex);
-  if (rule.kind == Rule::Kind::Stem)
-    return referenceTopK(
-        scores, referenceBudget(rule.schedule, up(prompt, s), r + up(l - n, s)),
-        rule.lowestIndex);
-  int d0 = down(l - n + r * s, s);
-  int d = down(l - n + std::min(r * s + s, n) - 1, s);
   std::vector<int> kept;
   for (int j = 0; j < int(scores.size()); ++j)
     if ((rule.kind == Rule::Kind::First && j < rule.count) ||
         (rule.kind == Rule::Kind::Window && d - rule.count < j && j <= d) ||
         (rule.kind == Rule::Kind::Diagonal && d0 <= j && j <= d) ||
         (rule.kind == Rule::Kind::AllUpTo && rule.count > 0 &&
-         d + 1 <= rule.count))
+         offered <= rule.count))
       kept.push_back(j);
   return kept;
+}
+
+static std::vector<int> referenceRow(const Rule &rule,
+                                     const std::vector<double> &scores,
+                                     RequestLengths request, int r, int s) {
+  auto [n, l, prompt] = request;
+  if (rule.kind == Rule::Kind::Stem)
+    return referenceTopK(
+        scores, referenceBudget(rule.schedule, up(prompt, s), r + up(l - n, s)),
+        rule.lowestIndex);
+  int d = down(l - n + std::min(r * s + s, n) - 1, s);
+  return referenceRule(rule, scores, down(l - n + r * s, s), d, d + 1);
+}
+
+static std::vector<int> referenceUnion(const std::vector<Rule> &rules,
+                                       const std::vector<double> &scores,
+                                       int d0, int d) {
+  std::set<int> kept;
+  for (const Rule &rule : rules)
+    for (int j : referenceRule(rule, scores, d0, d, int(scores.size())))
+      kept.insert(j);
+  return {kept.begin(), kept.end()};
+}
+
+std::vector<int> test::referenceDecodeRow(const std::vector<Rule> &rules,
+                                          const std::vector<double> &scores,
+                                          RequestLengths request,
+                                          int blockSize) {
+  if (request.queries == 0)
+    return {};
+  int blocks = up(request.keys, blockSize);
+  return referenceUnion(rules, {scores.begin(), scores.begin() + blocks},
+                        down(request.keys - request.queries, blockSize),
+                        blocks - 1);
+}
+
+std::vector<int> test::referenceListRow(const std::vector<Rule> &rules,
+                                        const std::vector<double> &scores,
+                                        int end) {
+  return referenceUnion(rules, scores, end, end - 1);
 }
 
 Tensor test::referenceSelect(const std::vector<Rule> &rules,
@@ -267,21 +302,31 @@ std::vector<double> test::referenceScores(const TestBatch &batch,
 
 Attention test::referenceAttention(const TestBatch &batch, double scale,
                                    const Tensor &mask, const Tensor &slopes) {
+  auto selects = [&](int b, int h, int i, int j) {
+    return !mask || mask.get({b, h / (batch.shape.heads / mask.shape[1]),
+                              i / 128, j / 128}) != 0;
+  };
+  return referenceAttentionTo(batch, scale, selects, slopes);
+}
+
+Attention test::referenceAttentionTo(
+    const TestBatch &batch, double scale,
+    const std::function<bool(int, int, int, int)> &selects,
+    const Tensor &slopes) {
   int heads = batch.shape.heads, headSize = batch.shape.headSize;
   size_t rows = batch.q.shape[0] * heads;
   Attention result = {std::vector<double>(rows * headSize),
                       std::vector<double>(rows, -HUGE_VAL)};
   for (int b = 0; b < int(batch.shape.requests.size()); ++b) {
     auto [n, l, prompt] = batch.shape.requests[b];
-    for (int h = 0; h < heads; ++h) {
+    for (int h = 0; h < heads && n > 0; ++h) {
       Head head(batch, b, h);
       double slope = slopes ? slopes.get({h}) : 0;
       for (int i = 0; i < n; ++i) {
         int p = l - n + i;
         std::vector<std::pair<double, int>> logits;
         for (int j = 0; j <= p; ++j)
-          if (!mask ||
-              mask.get({b, h / (heads / mask.shape[1]), i / 128, j / 128}) != 0)
+          if (selects(b, h, i, j))
             logits.emplace_back(
                 scale * dot(head.q[i], head.k[j]) + slope * (j - p), j);
         if (logits.empty())
@@ -323,4 +368,53 @@ std::vector<double> test::referenceTopKPerRow(const Tensor &logits,
     result.insert(result.end(), row.begin(), row.end());
   }
   return result;
+}
+
+Tensor test::referenceSummaries(const TestBatch &batch) {
+  const BatchShape &shape = batch.shape;
+  Tensor summaries(shape.type,
+                   {batch.k.shape[0], shape.kvHeads, 2, shape.headSize});
+  summaries.fill(NAN);
+  for (int b = 0; b < int(shape.requests.size()); ++b) {
+    for (int j = 0; j < shape.requests[b].keys; ++j) {
+      auto page = int64_t(batch.tables.get({b, j / shape.pageSize}));
+      for (int h = 0; h < shape.kvHeads; ++h) {
+        for (int c = 0; c < shape.headSize; ++c) {
+          double key = batch.k.get({page, h, j % shape.pageSize, c});
+          summaries.set({page, h, 0, c},
+                        std::fmin(summaries.get({page, h, 0, c}), key));
+          summaries.set({page, h, 1, c},
+                        std::fmax(summaries.get({page, h, 1, c}), key));
+        }
+      }
+    }
+  }
+  return summaries;
+}
+
+std::vector<double> test::referenceQuestScores(const TestBatch &batch) {
+  const BatchShape &shape = batch.shape;
+  Tensor summaries = referenceSummaries(batch);
+  int64_t columns = batch.tables.shape[1];
+  std::vector<double> scores(shape.requests.size() * shape.kvHeads * columns,
+                             -HUGE_VAL);
+  for (int b = 0; b < int(shape.requests.size()); ++b) {
+    for (int e = 0; e < up(shape.requests[b].keys, shape.pageSize); ++e) {
+      auto page = int64_t(batch.tables.get({b, e}));
+      for (int h = 0; h < shape.heads; ++h) {
+        int kvHead = h / (shape.heads / shape.kvHeads);
+        for (int i = 0; i < shape.requests[b].queries; ++i) {
+          double bound = 0;
+          for (int c = 0; c < shape.headSize; ++c) {
+            double q = batch.q.get({batch.firstToken(b) + i, h, c});
+            bound += std::max(q * summaries.get({page, kvHead, 0, c}),
+                              q * summaries.get({page, kvHead, 1, c}));
+          }
+          double &best = scores[(b * shape.kvHeads + kvHead) * columns + e];
+          best = std::max(best, bound);
+        }
+      }
+    }
+  }
+  return scores;
 }

@@ -54,7 +54,7 @@ struct Rule {
 /// Up to `most` rules of any kind.
 std::vector<Rule> randomRules(Random &random, int most);
 /// Scores with ties, both zeros, infinities and NaN.
-Tensor randomScores(Shape shape, Random &random);
+Tensor randomScores(Shape shape, Random &random, DLDataType type = kBF16);
 
 /// A u8 mask with the shape of `scores`.
 Tensor referenceSelect(const std::vector<Rule> &rules, const Tensor &scores,
@@ -79,6 +79,24 @@ struct Attention {
 Attention referenceAttention(const TestBatch &batch, double scale,
                              const Tensor &mask = {},
                              const Tensor &slopes = {});
+/// `selects(b, h, i, j)` says whether query i of head h may see key j.
+Attention
+referenceAttentionTo(const TestBatch &batch, double scale,
+                     const std::function<bool(int, int, int, int)> &selects,
+                     const Tensor &slopes = {});
+
+/// The ascending blocks that `rules` keep in decode, of one score each.
+std::vector<int> referenceDecodeRow(const std::vector<Rule> &rules,
+                                    const std::vector<double> &scores,
+                                    RequestLengths request, int blockSize);
+/// The same for the places of a list, whose window ends before `end`.
+std::vector<int> referenceListRow(const std::vector<Rule> &rules,
+                                  const std::vector<double> &scores, int end);
+
+/// [pages, Hkv, 2, D], with NaN for the pages that no request uses.
+Tensor referenceSummaries(const TestBatch &batch);
+/// [B, Hkv, max_pages]
+std::vector<double> referenceQuestScores(const TestBatch &batch);
 
 } // namespace sparse_attn::test
 

@@ -2,6 +2,10 @@
 
 #include "Harness/Runner.h"
 
+#ifdef SPARSE_ATTN_WITH_CUDA
+#include <cuda_runtime_api.h>
+#endif
+
 using namespace sparse_attn;
 using namespace sparse_attn::test;
 
@@ -41,7 +45,12 @@ const DLTensor *Runner::out(const Tensor &tensor) {
   bool isInteger = tensor.type.code == kDLInt || tensor.type.code == kDLUInt;
   // Not NaN, which is what poisoned results are expected to hold.
   tensor.fill(isInteger ? 0x55 : -12345);
-  outputs.push_back(tensor);
+  return inOut(tensor);
+}
+
+const DLTensor *Runner::inOut(const Tensor &tensor) {
+  if (tensor)
+    outputs.push_back(tensor);
   return in(tensor);
 }
 
@@ -91,6 +100,33 @@ SparseAttnStatus Runner::run(const Op &op) {
   SparseAttnStatus status = op(&context);
   collect();
   return status;
+}
+
+Graph::Graph(Runner &runner, Runner::Op op) : runner(runner), op(std::move(op)) {
+#ifdef SPARSE_ATTN_WITH_CUDA
+  if (runner.context.device.device_type == kDLCPU)
+    return;
+  SparseAttnContext context = runner.context;
+  context.stream = cudaStreamPerThread;
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t instance = nullptr;
+  EXPECT_EQ(cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeGlobal), cudaSuccess);
+  EXPECT_OK(this->op(&context));
+  EXPECT_EQ(cudaStreamEndCapture(cudaStreamPerThread, &graph), cudaSuccess);
+  EXPECT_EQ(cudaGraphInstantiate(&instance, graph), cudaSuccess);
+  cudaGraphDestroy(graph);
+  executable.reset(instance, cudaGraphExecDestroy);
+#endif
+}
+
+void Graph::replay() {
+  if (runner.context.device.device_type == kDLCPU)
+    EXPECT_OK(op(&runner.context));
+#ifdef SPARSE_ATTN_WITH_CUDA
+  else
+    EXPECT_EQ(cudaGraphLaunch(static_cast<cudaGraphExec_t>(executable.get()), cudaStreamPerThread), cudaSuccess);
+#endif
+  runner.collect();
 }
 
 void DeviceTest::SetUp() {

@@ -23,6 +23,8 @@ public:
   const DLTensor *in(const Tensor &tensor);
   /// Poisons the tensor, and reads it back after each call.
   const DLTensor *out(const Tensor &tensor);
+  /// Reads the tensor back after each call.
+  const DLTensor *inOut(const Tensor &tensor);
   void bind(const TestBatch &from, SparseAttnBatch &to);
 
   SparseAttnStatus run(const Op &op);
@@ -47,6 +49,20 @@ private:
   /// By the host memory that they mirror.
   std::map<const char *, Buffer> mirrors;
   Buffer workspace;
+};
+
+/// A prepared call, captured once in a CUDA graph. On the CPU, a replay is a
+/// plain call.
+class Graph {
+public:
+  Graph(Runner &runner, Runner::Op op);
+  /// Also collects the results.
+  void replay();
+
+private:
+  Runner &runner;
+  Runner::Op op;
+  std::shared_ptr<void> executable;
 };
 
 /// A test that runs once on each back end.

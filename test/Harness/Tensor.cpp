@@ -54,7 +54,12 @@ Tensor::Tensor(DLDataType type, Shape shape)
 }
 
 Tensor Tensor::vector(DLDataType type, const std::vector<int64_t> &values) {
-  Tensor tensor(type, {int64_t(values.size())});
+  return of(type, {int64_t(values.size())}, values);
+}
+
+Tensor Tensor::of(DLDataType type, Shape shape,
+                  const std::vector<int64_t> &values) {
+  Tensor tensor(type, std::move(shape));
   tensor.fill([next = values.begin()]() mutable { return double(*next++); });
   return tensor;
 }

@@ -17,6 +17,11 @@ inline int uniform(Random &random, int low, int high) {
   return std::uniform_int_distribution(low, high)(random);
 }
 
+template <typename T>
+T oneOf(Random &random, std::initializer_list<T> choices) {
+  return choices.begin()[uniform(random, 0, int(choices.size()) - 1)];
+}
+
 /// A strided view of host memory, read and written as doubles. Copies share the
 /// memory.
 class Tensor {
@@ -25,6 +30,8 @@ public:
   /// Starts as zeros.
   Tensor(DLDataType type, Shape shape);
   static Tensor vector(DLDataType type, const std::vector<int64_t> &values);
+  static Tensor of(DLDataType type, Shape shape,
+                   const std::vector<int64_t> &values);
   static Tensor normal(DLDataType type, Shape shape, Random &random,
                        double mean = 0, double deviation = 1);
 
@@ -42,6 +49,8 @@ public:
   Tensor transposed(int a, int b) const;
   /// Copies `other` in, and returns this view.
   Tensor assign(const Tensor &other) const;
+  /// A contiguous copy with memory of its own.
+  Tensor clone() const { return Tensor(type, shape).assign(*this); }
 
   DLDataType type = {};
   Shape shape, strides;

@@ -21,7 +21,7 @@ class HazardTest : public DeviceTest {};
 INSTANTIATE_ON_BOTH_DEVICES(HazardTest);
 
 /// Every head and channel of `token` must be `expected`.
-void expectRow(const Prefill &call, int token, double expected) {
+void expectRow(const auto &call, int token, double expected) {
   EXPECT_THAT(call.out.slice(0, token, 1).values(),
               Each(DoubleNear(expected, expected * 6e-4)))
       << "token " << token;
@@ -206,7 +206,6 @@ TEST_P(HazardTest, AlibiUsesOriginalPositions) {
 TEST_P(HazardTest, GraphReplaysWithOtherLengths) {
   if (!onGpu())
     GTEST_SKIP() << "graphs belong to CUDA";
-#ifdef SPARSE_ATTN_WITH_CUDA
   Random random(0);
   TestBatch batch({std::vector<RequestLengths>(8, {150, 900})}, random);
   auto setLengths = [&](const std::vector<RequestLengths> &requests) {
@@ -220,17 +219,7 @@ TEST_P(HazardTest, GraphReplaysWithOtherLengths) {
   captured.setPolicy(kScoredPolicy, batch);
   EXPECT_OK(captured.runner.prepare(captured.op()));
 
-  cudaStream_t stream = nullptr;
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t replay = nullptr;
-  ASSERT_EQ(cudaStreamCreate(&stream), cudaSuccess);
-  SparseAttnContext &context = captured.runner.context;
-  context.stream = stream;
-  ASSERT_EQ(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal),
-            cudaSuccess);
-  EXPECT_OK(captured.op()(&context));
-  ASSERT_EQ(cudaStreamEndCapture(stream, &graph), cudaSuccess);
-  ASSERT_EQ(cudaGraphInstantiate(&replay, graph), cudaSuccess);
+  Graph graph(captured.runner, captured.op());
 
   std::vector<RequestLengths> shorter = {{5, 5}, {9, 9}, {1, 1}};
   shorter.resize(8, {0, 0});
@@ -238,16 +227,11 @@ TEST_P(HazardTest, GraphReplaysWithOtherLengths) {
     setLengths(requests);
     captured.runner.refresh(batch.seqLens);
     captured.runner.refresh(batch.cuSeqlens);
-    ASSERT_EQ(cudaGraphLaunch(replay, stream), cudaSuccess);
-    captured.runner.collect();
+    graph.replay();
     Prefill eager(device(), batch);
     eager.setPolicy(kScoredPolicy, batch);
     EXPECT_EQ(captured.out.values(), eager.run().out.values());
   }
-  cudaGraphExecDestroy(replay);
-  cudaGraphDestroy(graph);
-  cudaStreamDestroy(stream);
-#endif
 }
 
 TEST_P(HazardTest, ConcurrentCallsShareNothing) {

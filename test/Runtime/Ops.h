@@ -9,15 +9,42 @@
 
 namespace sparse_attn::test {
 
-/// A call of paged_prefill, whose arguments a test may still change.
-struct Prefill {
-  Prefill(DLDevice device, const TestBatch &batch, const Tensor &mask = {})
+/// A call of an attention op, whose arguments a test may still change.
+template <typename Args, Args (*Defaults)(),
+          SparseAttnStatus (*Function)(const SparseAttnContext *, const Args *)>
+struct AttentionCall {
+  AttentionCall(DLDevice device, const TestBatch &batch)
       : runner(device), out(batch.q.type, batch.q.shape),
         lse(kF32, {batch.q.shape[0], batch.q.shape[1]}) {
     runner.bind(batch, args.batch);
-    args.mask = runner.in(mask);
     args.out = runner.out(out);
     args.lse = runner.out(lse);
+  }
+
+  Runner::Op op() {
+    return [this](const SparseAttnContext *context) {
+      return Function(context, &args);
+    };
+  }
+
+  SparseAttnStatus tryToRun() { return runner.run(op()); }
+
+  AttentionCall &run() {
+    EXPECT_OK(tryToRun());
+    return *this;
+  }
+
+  Runner runner;
+  Args args = Defaults();
+  Tensor out, lse;
+};
+
+struct Prefill
+    : AttentionCall<SparseAttnPagedPrefillArgs, sparseAttnPagedPrefillDefaults,
+                    sparseAttnPagedPrefill> {
+  Prefill(DLDevice device, const TestBatch &batch, const Tensor &mask = {})
+      : AttentionCall(device, batch) {
+    args.mask = runner.in(mask);
   }
 
   void setPolicy(const SparseAttnPolicy &policy, const TestBatch &batch) {
@@ -25,21 +52,81 @@ struct Prefill {
     args.policy = policy;
     args.num_prompt_tokens = runner.in(batch.promptTokens);
   }
-  Runner::Op op() {
-    return [this](const SparseAttnContext *context) {
-      return sparseAttnPagedPrefill(context, &args);
-    };
-  }
-  SparseAttnStatus tryToRun() { return runner.run(op()); }
-  Prefill &run() {
-    EXPECT_OK(tryToRun());
-    return *this;
+};
+
+struct Decode
+    : AttentionCall<SparseAttnPagedDecodeArgs, sparseAttnPagedDecodeDefaults,
+                    sparseAttnPagedDecode> {
+  using AttentionCall::AttentionCall;
+
+  void setPolicy(const SparseAttnPolicy &policy, int blockSize) {
+    args.has_policy = true;
+    args.policy = policy;
+    args.batch.block_size = blockSize;
   }
 
-  Runner runner;
-  SparseAttnPagedPrefillArgs args = sparseAttnPagedPrefillDefaults();
-  Tensor out, lse;
+  void setBlocks(const Tensor &blocks, int blockSize) {
+    args.blocks = runner.in(blocks);
+    args.batch.block_size = blockSize;
+  }
+
+  /// Calls `body` with the arguments set to each way that the device has to
+  /// run, and with the results poisoned.
+  void forEachVariant(const std::function<void()> &body) {
+    struct Way {
+      SparseAttnDecodeVariant variant;
+      int splitSize, maxClusterSize;
+    };
+    for (Way way : {Way{SparseAttnDecodeAuto, 0, 16},
+                    {SparseAttnDecodeOnePass, 0, 16},
+                    {SparseAttnDecodeOnePass, 0, 2},
+                    {SparseAttnDecodeOnePass, 0, 1},
+                    {SparseAttnDecodeSplit, 0, 16},
+                    {SparseAttnDecodeSplit, 48, 16},
+                    {SparseAttnDecodeAdaptive, 0, 16}}) {
+      SCOPED_TRACE(testing::Message()
+                   << "variant " << way.variant << ", split " << way.splitSize
+                   << ", clusters of " << way.maxClusterSize);
+      args.variant = way.variant;
+      args.split_size = way.splitSize;
+      args.max_cluster_size = way.maxClusterSize;
+      for (const Tensor &result : {out, lse}) {
+        result.fill(-12345);
+        runner.refresh(result);
+      }
+      body();
+      if (runner.context.device.device_type == kDLCPU)
+        return;
+    }
+  }
 };
+
+/// Up to `most` rules, with no schedule.
+inline std::vector<Rule> randomDecodeRules(Random &random, int most,
+                                           bool withTopK) {
+  std::vector<Rule> rules = randomRules(random, most);
+  for (Rule &rule : rules)
+    if (rule.kind >= Rule::Kind::TopK)
+      rule = {withTopK ? Rule::Kind::TopK : Rule::Kind::Window, std::abs(rule.count), rule.lowestIndex};
+  return rules;
+}
+
+/// A small ragged batch of any type and layout.
+inline BatchShape randomDecodeShape(Random &random, int mostKeys = 700) {
+  BatchShape shape;
+  for (int b = uniform(random, 1, 5); b > 0; --b)
+    shape.requests.push_back(
+        {oneOf(random, {0, 1, 1, 2, 5, 8}),
+         uniform(random, 0, uniform(random, 0, 3) ? mostKeys : 9)});
+  shape.type = oneOf(random, {kF16, kBF16});
+  shape.kvHeads = uniform(random, 1, 3);
+  shape.heads = shape.kvHeads * oneOf(random, {1, 1, 2, 4, 7});
+  shape.headSize = oneOf(random, {64, 128});
+  shape.pageSize = oneOf(random, {1, 5, 16, 16, 24, 256});
+  shape.indexType = oneOf(random, {kI32, kI64, kU32});
+  shape.paddingTokens = uniform(random, 0, 2);
+  return shape;
+}
 
 inline Tensor stemScores(DLDevice device, const TestBatch &batch, Shape shape,
                          int blockSize = 128, float lambda = 0.3f) {
@@ -53,6 +140,47 @@ inline Tensor stemScores(DLDevice device, const TestBatch &batch, Shape shape,
   EXPECT_OK(runner.run(sparseAttnStemScores, args));
   return scores;
 }
+
+inline Tensor questScores(DLDevice device, const TestBatch &batch) {
+  Runner runner(device);
+  Tensor scores(kF32, {batch.tables.shape[0], batch.shape.kvHeads, batch.tables.shape[1]});
+  SparseAttnQuestScoresArgs args = sparseAttnQuestScoresDefaults();
+  runner.bind(batch, args.batch);
+  args.batch.v_cache = nullptr;
+  args.batch.block_size = batch.shape.pageSize;
+  args.page_summaries = runner.in(referenceSummaries(batch));
+  args.scores = runner.out(scores);
+  EXPECT_OK(runner.run(sparseAttnQuestScores, args));
+  return scores;
+}
+
+struct Gather {
+  Gather(DLDevice device, const Tensor &pages, const Tensor &seqLens,
+         const Tensor &indices, const Tensor &offsets, int pageSize)
+      : runner(device),
+        tables(pages.type, {indices.shape[0], pages.shape[0], 2, pages.shape[2]}),
+        lengths(pages.type, {indices.shape[0], pages.shape[0]}) {
+    args.kv_page_offsets = runner.in(pages);
+    args.seq_lens = runner.in(seqLens);
+    args.indices = runner.in(indices);
+    args.offsets = runner.in(offsets);
+    args.tables = runner.out(tables);
+    args.lengths = runner.out(lengths);
+    args.tokens_per_page = pageSize;
+  }
+
+  SparseAttnStatus tryToRun() {
+    return runner.run(sparseAttnGatherKvPageOffsets, args);
+  }
+  Gather &run() {
+    EXPECT_OK(tryToRun());
+    return *this;
+  }
+
+  Runner runner;
+  SparseAttnGatherArgs args = sparseAttnGatherDefaults();
+  Tensor tables, lengths;
+};
 
 inline SparseAttnPolicy toPolicy(const std::vector<Rule> &rules) {
   SparseAttnPolicy policy = {};

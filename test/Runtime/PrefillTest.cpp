@@ -10,7 +10,7 @@ namespace {
 class PrefillTest : public DeviceTest {};
 INSTANTIATE_ON_BOTH_DEVICES(PrefillTest);
 
-void expectClose(const Prefill &call, const Attention &expected) {
+void expectClose(const auto &call, const Attention &expected) {
   EXPECT_LE(relativeError(call.out.values(), expected.out),
             tolerance(call.out.type));
   EXPECT_LE(relativeError(call.lse.values(), expected.lse), 1e-5);

@@ -40,6 +40,14 @@ public:
       EXPECT_LE(relativeError(found.values(), expected.values()),
                 std::stod(metadata.at("tolerance")));
     };
+    if (tensors.contains("expected_1")) {
+      const Tensor &second = tensors.at("expected_1");
+      Tensor lists(expected.type, expected.shape), counts(second.type, second.shape);
+      op == "vertical_slash" ? verticalSlash(lists, counts) : gather(lists, counts);
+      compare(lists);
+      EXPECT_EQ(counts.values(), second.values());
+      return;
+    }
     if (op.starts_with("top_k"))
       for (int variant = 0; variant <= SparseAttnTopKAdaptive; ++variant)
         compare(topK(expected.shape, SparseAttnTopKVariant(variant)));
@@ -124,6 +132,25 @@ private:
     return indices;
   }
 
+  void verticalSlash(const Tensor &blocks, const Tensor &counts) {
+    SparseAttnVerticalSlashArgs args = sparseAttnVerticalSlashDefaults();
+    args.list = {operand("available_blocks"), operand("counts"),
+                 operand("query_chunk_idx"), runner.out(blocks), runner.out(counts)};
+    EXPECT_OK(runner.run(sparseAttnVerticalSlash, args));
+  }
+
+  void gather(const Tensor &tables, const Tensor &lengths) {
+    SparseAttnGatherArgs args = sparseAttnGatherDefaults();
+    args.kv_page_offsets = operand("kv_page_offsets");
+    args.seq_lens = operand("seq_lens");
+    args.indices = operand("indices");
+    args.offsets = operand("offsets");
+    args.tables = runner.out(tables);
+    args.lengths = runner.out(lengths);
+    read("tokens_per_page", args.tokens_per_page);
+    EXPECT_OK(runner.run(sparseAttnGatherKvPageOffsets, args));
+  }
+
   Runner runner;
   std::map<std::string, Tensor> tensors;
   std::map<std::string, std::string> metadata;
@@ -139,7 +166,7 @@ TEST_P(VectorTest, AllPass) {
     Vector(entry.path(), device()).check();
     ++count;
   }
-  EXPECT_GE(count, 13);
+  EXPECT_GE(count, 16);
 }
 
 } // namespace

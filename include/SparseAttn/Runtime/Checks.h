@@ -62,6 +62,15 @@ void check(Verdict &verdict, const SparseAttnStemTpdArgs &args);
 void check(Verdict &verdict, const SparseAttnPagedPrefillArgs &args);
 void check(Verdict &verdict, const SparseAttnTopKDecodeArgs &args);
 void check(Verdict &verdict, const SparseAttnTopKPrefillArgs &args);
+void check(Verdict &verdict, const SparseAttnPagedDecodeArgs &args);
+void check(Verdict &verdict, const SparseAttnMergeStatesArgs &args);
+void check(Verdict &verdict, const SparseAttnQuestScoresArgs &args);
+void check(Verdict &verdict, const SparseAttnSelectDecodeArgs &args);
+void check(Verdict &verdict, const SparseAttnSelectListArgs &args);
+void check(Verdict &verdict, const SparseAttnVerticalSlashArgs &args);
+void check(Verdict &verdict, const SparseAttnGatherArgs &args);
+void check(Verdict &verdict, const SparseAttnAppendArgs &args);
+void check(Verdict &verdict, const SparseAttnCompactArgs &args);
 
 } // namespace sparse_attn
 

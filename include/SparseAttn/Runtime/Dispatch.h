@@ -9,6 +9,9 @@
 
 #include "SparseAttn/Runtime/Checks.h"
 
+#include <algorithm>
+#include <bit>
+
 namespace sparse_attn {
 
 /// The largest cluster that every GPU with clusters can launch.
@@ -54,6 +57,49 @@ inline TopKChoice chooseTopKVariant(int64_t rows, int64_t width,
     return {SparseAttnTopKCluster,
             "rows are too long for one block to read once"};
   return {SparseAttnTopKLong, "rows are long, and enough to fill the GPU"};
+}
+
+/// Hopper's largest cluster, which decode uses where it can be launched.
+inline constexpr int kMaxDecodeClusterSize = 16;
+/// The most keys that one pass leaves to a block, which reads them in 20 us if
+/// it is the only one with work.
+inline constexpr int kOnePassKeys = 2048;
+
+/// The largest cluster that gives each block of `tasks` a multiprocessor.
+inline int fillingClusterSize(int64_t tasks, const Target &target) {
+  return int(std::bit_floor(uint64_t(
+      std::clamp<int64_t>(target.multiprocessors / std::max<int64_t>(tasks, 1),
+                          1, target.maxClusterSize))));
+}
+
+struct DecodeChoice {
+  /// Auto if the choice must wait for the size of the batch.
+  SparseAttnDecodeVariant variant;
+  const char *reason;
+};
+
+/// `keys` bounds those that one head of one request attends to. It, `requests`
+/// and `kvHeads` may be `kDynamic`.
+inline DecodeChoice chooseDecodeVariant(int64_t requests, int64_t kvHeads,
+                                        int64_t keys, int splitSize,
+                                        const Target &target) {
+  if (splitSize)
+    return {SparseAttnDecodeSplit, "split_size fixes the parts"};
+  if (keys != kDynamic && keys <= kOnePassKeys * target.maxClusterSize) {
+    if (keys <= kOnePassKeys / 8)
+      return {SparseAttnDecodeOnePass, "there are too few keys to split"};
+    if (requests == kDynamic || kvHeads == kDynamic)
+      return {SparseAttnDecodeAuto,
+              "keys are few, so it depends on the size of the batch"};
+    if (keys <= int64_t(kOnePassKeys) *
+                    fillingClusterSize(requests * kvHeads, target))
+      return {SparseAttnDecodeOnePass,
+              "keys are few enough for the blocks of one cluster"};
+  }
+  if (requests == 1)
+    return {SparseAttnDecodeSplit, "the one request may be long"};
+  return {SparseAttnDecodeAdaptive,
+          "requests may be long, and only the device knows which"};
 }
 
 } // namespace sparse_attn

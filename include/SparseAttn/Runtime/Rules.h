@@ -31,6 +31,15 @@ inline constexpr int kWordBits = 32;
 /// Words ahead of the bits in each row of a bit mask. The one there is holds 0,
 /// or -1 if the row is poisoned.
 inline constexpr int kMaskHeaderWords = 1;
+/// The most queries of a request in decode.
+inline constexpr int kMaxDecodeQueries = 8;
+/// The most keys of a request in decode and in the ops on caches.
+inline constexpr int kMaxDecodeKeys = 1 << 30;
+/// Decode takes keys this many at a time.
+inline constexpr int kDecodeTileKeys = 16;
+inline constexpr int kDefaultSinkBlocks = 1;
+inline constexpr int kDefaultLocalWindowBlocks = 2;
+inline constexpr int kDefaultThresholdBlocks = 4;
 /// Stem scoring pools the tokens whose offsets are equal modulo this.
 inline constexpr int kStemStride = 16;
 inline constexpr int kMaxStemBlockSize = 1024;
@@ -51,6 +60,12 @@ SPARSE_ATTN_SHARED constexpr T floorDiv(T value, int divisor) {
   return value / divisor - (value % divisor < 0);
 }
 
+/// As std::clamp, but by value, which keeps a kernel's parameters off its stack.
+template <typename T>
+SPARSE_ATTN_SHARED constexpr T clamp(T value, T least, T most) {
+  return value < least ? least : value > most ? most : value;
+}
+
 /// The most blocks that `requests` sequences with `tokens` in all can fill.
 constexpr int64_t packedBlocks(int64_t tokens, int64_t requests,
                                int blockSize) {
@@ -65,13 +80,21 @@ struct RowGeometry {
   /// The blocks that hold the row's first and last query; negative for queries
   /// that come before the first key.
   int firstDiagonal, lastDiagonal;
+  /// What `keep_all_up_to` counts.
+  int offered;
 
   SPARSE_ATTN_SHARED static RowGeometry get(int queries, int keys, int row,
                                             int blockSize) {
     int keyBlocks = ceilDiv(keys, blockSize);
     int position = row + ceilDiv(keys - queries, blockSize);
+    int last = std::min(position, keyBlocks - 1);
     return {keyBlocks, position, row + floorDiv(keys - queries, blockSize),
-            std::min(position, keyBlocks - 1)};
+            last, last + 1};
+  }
+
+  /// A list of `count` blocks, whose window ends just before `end`.
+  SPARSE_ATTN_SHARED static RowGeometry ofList(int count, int end) {
+    return {count, 0, end, end - 1, count};
   }
 
   /// Blocks that are not wholly in the future.
@@ -86,17 +109,28 @@ SPARSE_ATTN_SHARED uint32_t bitsBelow(int end, int word) {
   return count <= 0 ? 0 : count >= kWordBits ? ~0u : (1u << count) - 1;
 }
 
-/// One word of the blocks that `policy` keeps whatever the scores are.
+/// The blocks that `policy` keeps whatever the scores are: those before
+/// `firstEnd`, and the visible ones from `recentBegin`.
+struct KeptRanges {
+  int firstEnd, recentBegin;
+
+  SPARSE_ATTN_SHARED static KeptRanges get(const SparseAttnPolicy &policy,
+                                           const RowGeometry &row) {
+    bool keepsAll = policy.all_up_to > 0 && row.offered <= policy.all_up_to;
+    int recentBegin = row.visibleBlocks() - policy.window;
+    if (policy.diagonal)
+      recentBegin = std::min(recentBegin, row.firstDiagonal);
+    return {keepsAll ? row.keyBlocks : std::min(policy.first, row.keyBlocks),
+            recentBegin};
+  }
+};
+
+/// One word of those blocks.
 SPARSE_ATTN_SHARED uint32_t keptByPosition(const SparseAttnPolicy &policy,
                                            const RowGeometry &row, int word) {
-  int offered = row.visibleBlocks();
-  bool keepsAll = policy.all_up_to > 0 && offered <= policy.all_up_to;
-  int firstEnd = keepsAll ? row.keyBlocks : policy.first;
-  int recentBegin = offered - policy.window;
-  if (policy.diagonal)
-    recentBegin = std::min(recentBegin, row.firstDiagonal);
-  return bitsBelow(std::min(firstEnd, row.keyBlocks), word) |
-         (bitsBelow(offered, word) & ~bitsBelow(recentBegin, word));
+  auto [firstEnd, recentBegin] = KeptRanges::get(policy, row);
+  return bitsBelow(firstEnd, word) |
+         (bitsBelow(row.visibleBlocks(), word) & ~bitsBelow(recentBegin, word));
 }
 
 /// Whether `policy` keeps every visible block of any request that has at most
@@ -169,6 +203,22 @@ struct Budget {
   }
 };
 
+/// The most blocks that `policy` keeps in decode, unless it keeps ties.
+inline int64_t usualKept(const SparseAttnPolicy &policy, int blockSize) {
+  int diagonal =
+      policy.diagonal ? 1 + ceilDiv(kMaxDecodeQueries - 1, blockSize) : 0;
+  return std::max<int64_t>(policy.all_up_to,
+                           int64_t(policy.first) +
+                               std::max(policy.window, diagonal) +
+                               Budget::get(policy, 0, 0).total);
+}
+
+/// The same with ties, which can be all of any number of blocks.
+inline int64_t mostKept(const SparseAttnPolicy &policy, int blockSize) {
+  return Budget::get(policy, 0, 0).keepingTies ? INT32_MAX
+                                               : usualKept(policy, blockSize);
+}
+
 /// Maps two packed bf16 values to unsigned keys in their order of rank, with -0
 /// below +0.
 SPARSE_ATTN_SHARED uint32_t rankKeys(uint32_t pair) {
@@ -193,6 +243,16 @@ inline SparseAttnPolicy stemTpdPolicy(const SparseAttnStemTpdArgs &args) {
   policy.num_top_k = 1;
   policy.top_k[0].scheduled = true;
   policy.top_k[0].schedule = args.schedule;
+  return policy;
+}
+
+/// The policy that `vertical_slash` stands for.
+inline SparseAttnPolicy
+verticalSlashPolicy(const SparseAttnVerticalSlashArgs &args) {
+  SparseAttnPolicy policy = {};
+  policy.first = args.num_sink_blocks;
+  policy.window = args.local_window_blocks;
+  policy.all_up_to = args.threshold_blocks;
   return policy;
 }
 

@@ -24,6 +24,8 @@ extern "C" {
 #define SPARSE_ATTN_NO_BOUND INT64_MAX
 /// The most top-k rules that one policy holds.
 #define SPARSE_ATTN_MAX_TOP_K 4
+/// The most tensors that one merge takes. Each can stack any number of parts.
+#define SPARSE_ATTN_MAX_MERGED 8
 
 typedef enum SparseAttnStatus {
   SparseAttnSuccess = 0,
@@ -261,6 +263,198 @@ typedef struct SparseAttnTopKPrefillArgs {
 SPARSE_ATTN_API SparseAttnTopKPrefillArgs sparseAttnTopKPrefillDefaults(void);
 SPARSE_ATTN_API SparseAttnStatus sparseAttnTopKPerRowPrefill(
     const SparseAttnContext *context, const SparseAttnTopKPrefillArgs *args);
+
+//===----------------------------------------------------------------------===//
+// Decode. `cu_seqlens_q` is optional: without it, requests share tokens equally.
+//===----------------------------------------------------------------------===//
+
+/// Every variant is right for every length. The CPU has only one.
+typedef enum SparseAttnDecodeVariant {
+  SparseAttnDecodeAuto = 0,
+  /// One launch, with a block or a cluster for each request and KV head.
+  SparseAttnDecodeOnePass,
+  /// Each request is cut into parts, which a second launch merges.
+  SparseAttnDecodeSplit,
+  /// The same, with the keys of the whole batch shared out evenly.
+  SparseAttnDecodeAdaptive,
+} SparseAttnDecodeVariant;
+
+typedef struct SparseAttnPagedDecodeArgs {
+  size_t size;
+  /// Takes no `max_total_keys`.
+  SparseAttnBatch batch;
+  /// Optional.
+  const DLTensor *alibi_slopes;
+  /// Optional lists of blocks. With neither these nor a policy, the op is dense.
+  const DLTensor *blocks;
+  /// Optional, and at most one: the lists' lengths, or where each one starts.
+  const DLTensor *block_counts;
+  const DLTensor *block_offsets;
+  /// Only for a policy with a top-k, which ranks their Quest scores.
+  const DLTensor *page_summaries;
+  /// Results; `lse` is optional.
+  const DLTensor *out;
+  const DLTensor *lse;
+  /// Without `has_scale`, the scale is D^-0.5.
+  float scale;
+  SparseAttnDecodeVariant variant;
+  /// If not 0, the keys in each part: a request's bits then depend on no other.
+  int32_t split_size;
+  /// Clusters are never larger than this, or than the GPU can launch.
+  int32_t max_cluster_size;
+  bool has_scale;
+  bool has_policy;
+  SparseAttnPolicy policy;
+} SparseAttnPagedDecodeArgs;
+
+SPARSE_ATTN_API SparseAttnPagedDecodeArgs sparseAttnPagedDecodeDefaults(void);
+SPARSE_ATTN_API SparseAttnStatus sparseAttnPagedDecode(
+    const SparseAttnContext *context, const SparseAttnPagedDecodeArgs *args);
+
+typedef struct SparseAttnMergeStatesArgs {
+  size_t size;
+  /// In pairs, up to the first null.
+  const DLTensor *partial_out[SPARSE_ATTN_MAX_MERGED];
+  const DLTensor *partial_lse[SPARSE_ATTN_MAX_MERGED];
+  /// Results; `lse` is optional.
+  const DLTensor *out;
+  const DLTensor *lse;
+} SparseAttnMergeStatesArgs;
+
+SPARSE_ATTN_API SparseAttnMergeStatesArgs sparseAttnMergeStatesDefaults(void);
+SPARSE_ATTN_API SparseAttnStatus sparseAttnMergeStates(
+    const SparseAttnContext *context, const SparseAttnMergeStatesArgs *args);
+
+typedef struct SparseAttnQuestScoresArgs {
+  size_t size;
+  /// Takes no `v_cache` and no `max_total_keys`, and reads only the shape of
+  /// `k_cache`. `block_size` must be its page size.
+  SparseAttnBatch batch;
+  const DLTensor *page_summaries;
+  /// Result.
+  const DLTensor *scores;
+} SparseAttnQuestScoresArgs;
+
+SPARSE_ATTN_API SparseAttnQuestScoresArgs sparseAttnQuestScoresDefaults(void);
+SPARSE_ATTN_API SparseAttnStatus sparseAttnQuestScores(
+    const SparseAttnContext *context, const SparseAttnQuestScoresArgs *args);
+
+typedef struct SparseAttnSelectDecodeArgs {
+  size_t size;
+  const DLTensor *scores;
+  const DLTensor *seq_lens;
+  /// Optional unless the policy keeps the diagonal.
+  const DLTensor *cu_seqlens_q;
+  /// Results. `blocks` must have room for all that the policy can keep.
+  const DLTensor *blocks;
+  const DLTensor *block_counts;
+  int32_t block_size;
+  SparseAttnPolicy policy;
+} SparseAttnSelectDecodeArgs;
+
+SPARSE_ATTN_API SparseAttnSelectDecodeArgs sparseAttnSelectDecodeDefaults(void);
+SPARSE_ATTN_API SparseAttnStatus sparseAttnSelectDecode(
+    const SparseAttnContext *context, const SparseAttnSelectDecodeArgs *args);
+
+/// The most blocks that `policy` keeps of `columns` in decode.
+SPARSE_ATTN_API int64_t sparseAttnPolicyMostKept(const SparseAttnPolicy *policy,
+                                                 int32_t block_size,
+                                                 int64_t columns);
+
+/// Blocks on offer, and those that are chosen of them.
+typedef struct SparseAttnList {
+  const DLTensor *available_blocks;
+  const DLTensor *counts;
+  /// Optional: where the window ends, in prefill.
+  const DLTensor *query_chunk_idx;
+  /// Results.
+  const DLTensor *blocks;
+  const DLTensor *block_counts;
+} SparseAttnList;
+
+typedef struct SparseAttnSelectListArgs {
+  size_t size;
+  SparseAttnList list;
+  /// Optional unless the policy has a top-k.
+  const DLTensor *scores;
+  SparseAttnPolicy policy;
+} SparseAttnSelectListArgs;
+
+SPARSE_ATTN_API SparseAttnSelectListArgs sparseAttnSelectListDefaults(void);
+SPARSE_ATTN_API SparseAttnStatus sparseAttnSelectList(
+    const SparseAttnContext *context, const SparseAttnSelectListArgs *args);
+
+typedef struct SparseAttnVerticalSlashArgs {
+  size_t size;
+  SparseAttnList list;
+  int32_t num_sink_blocks;
+  int32_t local_window_blocks;
+  int32_t threshold_blocks;
+} SparseAttnVerticalSlashArgs;
+
+SPARSE_ATTN_API SparseAttnVerticalSlashArgs
+sparseAttnVerticalSlashDefaults(void);
+SPARSE_ATTN_API SparseAttnStatus sparseAttnVerticalSlash(
+    const SparseAttnContext *context, const SparseAttnVerticalSlashArgs *args);
+
+//===----------------------------------------------------------------------===//
+// Caches and their tables
+//===----------------------------------------------------------------------===//
+
+typedef struct SparseAttnGatherArgs {
+  size_t size;
+  const DLTensor *kv_page_offsets;
+  const DLTensor *seq_lens;
+  const DLTensor *indices;
+  const DLTensor *offsets;
+  /// Results.
+  const DLTensor *tables;
+  const DLTensor *lengths;
+  int32_t tokens_per_page;
+  /// 0 stands for `tokens_per_page`.
+  int32_t index_block_size;
+} SparseAttnGatherArgs;
+
+SPARSE_ATTN_API SparseAttnGatherArgs sparseAttnGatherDefaults(void);
+SPARSE_ATTN_API SparseAttnStatus sparseAttnGatherKvPageOffsets(
+    const SparseAttnContext *context, const SparseAttnGatherArgs *args);
+
+/// A paged cache that an op updates in place, and the requests in it.
+typedef struct SparseAttnCache {
+  const DLTensor *k_cache;
+  const DLTensor *v_cache;
+  /// Optional.
+  const DLTensor *page_summaries;
+  const DLTensor *block_tables;
+  const DLTensor *seq_lens;
+} SparseAttnCache;
+
+typedef struct SparseAttnAppendArgs {
+  size_t size;
+  SparseAttnCache cache;
+  const DLTensor *k;
+  const DLTensor *v;
+  /// Optional, as in decode.
+  const DLTensor *cu_seqlens_q;
+} SparseAttnAppendArgs;
+
+SPARSE_ATTN_API SparseAttnAppendArgs sparseAttnAppendDefaults(void);
+SPARSE_ATTN_API SparseAttnStatus sparseAttnAppendKvCache(
+    const SparseAttnContext *context, const SparseAttnAppendArgs *args);
+
+typedef struct SparseAttnCompactArgs {
+  size_t size;
+  SparseAttnCache cache;
+  const DLTensor *sparse_kv_indices;
+  const DLTensor *sparse_kv_offsets;
+  const DLTensor *dst_block_tables;
+  /// Result.
+  const DLTensor *new_seq_lens;
+} SparseAttnCompactArgs;
+
+SPARSE_ATTN_API SparseAttnCompactArgs sparseAttnCompactDefaults(void);
+SPARSE_ATTN_API SparseAttnStatus sparseAttnCompactKvCache(
+    const SparseAttnContext *context, const SparseAttnCompactArgs *args);
 
 //===----------------------------------------------------------------------===//
 // Compiled programs

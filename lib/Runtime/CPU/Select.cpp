@@ -8,7 +8,31 @@ using namespace sparse_attn;
 using namespace sparse_attn::cpu;
 
 static bool isFinite(Half score) { return (score & 0x7f80) != 0x7f80; }
+static bool isFinite(float score) { return std::isfinite(score); }
+
 static uint32_t keyOf(Half score) { return rankKeys(score) & 0xffff; }
+static uint32_t keyOf(float score) { return rankKey(score); }
+
+/// Calls `body(word, kept)` for each word of a row's blocks, in order.
+template <typename Score, typename Body>
+static void forEachWord(const SparseAttnPolicy &policy,
+                        const RowGeometry &geometry, Budget budget,
+                        const Score *scores, Body body) {
+  int ranked = needsScores(policy) ? geometry.keyBlocks : 0;
+  Cutoff cutoff = Cutoff::find<8 * sizeof(Score)>(budget, [&](auto visit) {
+    for (Score score : std::span(scores, ranked))
+      if (isFinite(score))
+        visit(keyOf(score));
+  });
+  for (int word = 0; word * kWordBits < geometry.keyBlocks; ++word) {
+    int first = word * kWordBits;
+    uint32_t kept = keptByPosition(policy, geometry, word);
+    for (int bit = 0; bit < std::min(ranked - first, kWordBits); ++bit)
+      if (Score score = scores[first + bit]; isFinite(score))
+        kept |= uint32_t(cutoff.keeps(keyOf(score))) << bit;
+    body(word, kept);
+  }
+}
 
 static void selectRow(const SelectProblem &problem, Team &team, int number) {
   const RowTable &mask = problem.mask;
@@ -25,29 +49,16 @@ static void selectRow(const SelectProblem &problem, Team &team, int number) {
     return team.report({Fault::Poisoned, row.index});
 
   RowGeometry geometry = problem.lengths.geometry(row.request, row.row);
-  std::span<const Half> scores;
-  if (needsScores(problem.policy))
-    scores = {row.in<const Half>(problem.scores), size_t(geometry.keyBlocks)};
-  Cutoff cutoff =
-      Cutoff::find<16>(problem.budget(row.request, geometry), [&](auto visit) {
-        for (Half score : scores)
-          if (isFinite(score))
-            visit(keyOf(score));
-      });
-
-  for (int word = 0; word * kWordBits < geometry.keyBlocks; ++word) {
-    int first = word * kWordBits;
-    int count = std::min(geometry.keyBlocks - first, kWordBits);
-    uint32_t kept = keptByPosition(problem.policy, geometry, word);
-    for (int bit = 0; bit < count && !scores.empty(); ++bit)
-      if (Half score = scores[first + bit]; isFinite(score))
-        kept |= uint32_t(cutoff.keeps(keyOf(score))) << bit;
-    if (mask.bits)
-      words[kMaskHeaderWords + word] = kept;
-    else
-      for (int bit = 0; bit < count; ++bit)
-        bytes[first + bit] = kept >> bit & 1;
-  }
+  forEachWord(problem.policy, geometry, problem.budget(row.request, geometry),
+              row.in<const Half>(problem.scores), [&](int word, uint32_t kept) {
+                int first = word * kWordBits;
+                int count = std::min(geometry.keyBlocks - first, kWordBits);
+                if (mask.bits)
+                  words[kMaskHeaderWords + word] = kept;
+                else
+                  for (int bit = 0; bit < count; ++bit)
+                    bytes[first + bit] = kept >> bit & 1;
+              });
 }
 
 Fault cpu::run(const SparseAttnContext &context, const SelectProblem &problem) {
@@ -56,5 +67,35 @@ Fault cpu::run(const SparseAttnContext &context, const SelectProblem &problem) {
   Team team(context);
   team.forEach(TableRow::count(problem.mask, problem.lengths.requests), 256,
                [&](int number) { selectRow(problem, team, number); });
+  return team.getFault();
+}
+
+static void listRow(const ListProblem &problem, Team &team, int index,
+                    int head) {
+  Request request;
+  if (Fault fault = problem.lengths.read(index, request))
+    return team.report(fault);
+  RowGeometry geometry = problem.geometry(index, request);
+  const float *scores = problem.scores.at(index, head);
+  if (problem.budget.total > 0 &&
+      std::any_of(scores, scores + geometry.keyBlocks, [](float score) {
+        return std::bit_cast<uint32_t>(score) == kPoisonedQuestScore;
+      }))
+    return team.report({Fault::Poisoned, index});
+  ListRow row = problem.row(index, head);
+  int count = 0;
+  forEachWord(problem.policy, geometry, problem.budget, scores,
+              [&](int word, uint32_t kept) {
+                row.add(word, kept, count);
+                count += std::popcount(kept);
+              });
+  row.close(count, /*member=*/0, /*members=*/1);
+}
+
+Fault cpu::run(const SparseAttnContext &context, const ListProblem &problem) {
+  Team team(context);
+  team.forEach(problem.rows(), 16, [&](int number) {
+    listRow(problem, team, number / problem.heads(), number % problem.heads());
+  });
   return team.getFault();
 }

@@ -20,6 +20,9 @@ public:
 
   /// Keeps the fault of the earliest request, whichever thread finds it first.
   void report(const Fault &found);
+  auto reporter() {
+    return [this](const Fault &found) { report(found); };
+  }
   Fault getFault() const { return fault; }
 
 private:

@@ -31,13 +31,12 @@ static void rankRow(const TopKProblem &problem, Team &team, int index) {
     problem.writeWhole(row, /*member=*/0, /*size=*/1);
   if (problem.needsLookups())
     problem.lookUp<Element>(row, /*member=*/0, /*size=*/1,
-                            [&](const Fault &fault) { team.report(fault); });
+                            team.reporter());
 }
 
 Fault cpu::run(const SparseAttnContext &context, const TopKProblem &problem) {
-  using Type = TopKProblem::Type;
-  auto *rank = problem.type == Type::F32    ? rankRow<float>
-               : problem.type == Type::BF16 ? rankRow<Eigen::bfloat16>
+  auto *rank = problem.type == FloatType::F32    ? rankRow<float>
+               : problem.type == FloatType::BF16 ? rankRow<Eigen::bfloat16>
                                             : rankRow<Eigen::half>;
   // Enough values to be worth a thread.
   int grain = std::max((1 << 16) / std::max(problem.width(), 1024), 1);

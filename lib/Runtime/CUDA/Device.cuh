@@ -55,6 +55,29 @@ SPARSE_ATTN_DEVICE void awaitInputs() {
   cudaTriggerProgrammaticLaunchCompletion();
 }
 
+/// As `awaitInputs`, for a whole block that is bound by latency. While it waits
+/// it reads its parameters into the constant cache, and the barrier keeps the
+/// compiler from putting earlier work after the wait.
+template <typename Parameters>
+SPARSE_ATTN_DEVICE void prepareAndAwaitInputs(const Parameters &parameters) {
+  constexpr size_t kLineWords = 16;
+  uint32_t mixed = 0;
+#ifndef NO_TOUCH
+#pragma unroll
+  for (size_t i = 0; i < sizeof(Parameters) / sizeof(uint32_t); i += kLineWords)
+    mixed ^= reinterpret_cast<const uint32_t *>(&parameters)[i];
+#endif
+  __syncthreads_or(int(mixed));
+  awaitInputs();
+}
+
+/// Makes the compiler have these values ready at this point.
+template <typename... Pointers>
+SPARSE_ATTN_DEVICE void pin(Pointers &...pointers) {
+  auto one = [](auto &pointer) { asm volatile("" : "+l"(pointer)); };
+  (one(pointers), ...);
+}
+
 /// Keeps the first fault of a call, for `validate` to read.
 SPARSE_ATTN_DEVICE void record(const Plan &plan, const Fault &fault) {
   Fault &first = plan.header->fault;
@@ -63,12 +86,45 @@ SPARSE_ATTN_DEVICE void record(const Plan &plan, const Fault &fault) {
     first = fault;
 }
 
+/// For a request that `Lengths::load` found bad.
+__device__ __noinline__ inline void
+recordBadRequest(const Plan &plan, const Lengths &lengths, int index) {
+  Request request;
+  record(plan, lengths.read(index, request));
+}
+
 /// Sets `row[begin, end)` to `value`, as one of `size` threads.
 template <typename T>
 SPARSE_ATTN_DEVICE void fillRow(T *row, int begin, int end, T value, int member,
                                 int size) {
   for (unsigned i = begin + member; i < unsigned(end); i += size)
     row[i] = value;
+}
+
+SPARSE_ATTN_DEVICE uint32_t sharedAddress(const void *pointer) {
+  return uint32_t(__cvta_generic_to_shared(pointer));
+}
+
+inline constexpr float kLog2E = 1.4426950408889634f;
+
+SPARSE_ATTN_DEVICE float fastExp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+/// Asks the L2 for a row of 16-bit values.
+template <int Size>
+SPARSE_ATTN_DEVICE void prefetchRow(const Half *row) {
+#pragma unroll
+  for (int line = 0; line < Size; line += 64)
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(row + line));
+}
+
+/// Tells the L2 that what is read under it will not be wanted again soon.
+SPARSE_ATTN_DEVICE uint64_t streamingPolicy() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
 }
 
 template <typename Element>
@@ -89,6 +145,36 @@ SPARSE_ATTN_DEVICE float2 unpackPair(uint32_t pair) {
     return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
   else
     return __half22float2(std::bit_cast<__half2_raw>(pair));
+}
+
+/// The least and the greatest of each half of two pairs. NaN loses to a number.
+template <typename Element>
+SPARSE_ATTN_DEVICE uint32_t pairMin(uint32_t a, uint32_t b) {
+  if constexpr (kIsBF16<Element>)
+    asm("min.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  else
+    asm("min.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+template <typename Element>
+SPARSE_ATTN_DEVICE uint32_t pairMax(uint32_t a, uint32_t b) {
+  if constexpr (kIsBF16<Element>)
+    asm("max.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  else
+    asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
+/// Calls `body(Element(), size)` with a cache's type and head size as types.
+template <typename Body>
+void withTypeAndHeadSize(bool isBF16, int headSize, Body body) {
+  auto withSize = [&](auto element) {
+    if (headSize == 64)
+      body(element, std::integral_constant<int, 64>());
+    else
+      body(element, std::integral_constant<int, 128>());
+  };
+  isBF16 ? withSize(__nv_bfloat16()) : withSize(__half());
 }
 
 } // namespace sparse_attn::gpu

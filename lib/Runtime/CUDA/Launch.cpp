@@ -65,14 +65,16 @@ int Launcher::prepare(const void *kernel, Grid grid, KernelFacts &known) {
   int size = device < std::size(known) ? int(known[device]) : 0;
   if (size)
     return size;
-  grid.blocks = kMaxClusterSize;
+  grid.blocks = kMaxDecodeClusterSize;
   cudaLaunchConfig_t config = configure(grid);
   if (!succeeded(cudaFuncSetAttribute(
           kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
           grid.sharedBytes)) ||
+      !succeeded(cudaFuncSetAttribute(
+          kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1)) ||
       !succeeded(cudaOccupancyMaxPotentialClusterSize(&size, kernel, &config)))
     return 1;
-  size = int(std::bit_floor(unsigned(std::clamp(size, 1, kMaxClusterSize))));
+  size = int(std::bit_floor(unsigned(std::clamp(size, 1, kMaxDecodeClusterSize))));
   if (device < std::size(known))
     known[device] = size;
   return size;

@@ -43,13 +43,15 @@ public:
   }
 
   /// The largest cluster of the kernel that this device can launch: a power of
-  /// two.
+  /// two, up to `limit`.
   template <auto Kernel>
-  int maxClusterSize(Grid grid) {
-    return prepare(reinterpret_cast<const void *>(Kernel), grid, facts<Kernel>);
+  int maxClusterSize(Grid grid, int limit) {
+    return std::min(prepare(reinterpret_cast<const void *>(Kernel), grid, facts<Kernel>), int(std::bit_floor(unsigned(limit))));
   }
 
   void makePlan(const Lengths &lengths, const Plan &plan);
+  /// Also the last step of a compaction.
+  void append(const AppendProblem &problem);
   /// For a call that makes no plan. Does nothing unless validating.
   void clearFault(const Plan &plan);
 

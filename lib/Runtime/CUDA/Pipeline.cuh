@@ -11,10 +11,6 @@ namespace sparse_attn::gpu {
 
 namespace ptx = cuda::ptx;
 
-SPARSE_ATTN_DEVICE uint32_t sharedAddress(const void *pointer) {
-  return uint32_t(__cvta_generic_to_shared(pointer));
-}
-
 inline constexpr int kTileRows = 128;
 inline constexpr int kPanelRowBytes = kPanelColumns * sizeof(Half);
 inline constexpr int kPanelBytes = kPanelRows * kPanelRowBytes;

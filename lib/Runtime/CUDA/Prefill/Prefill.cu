@@ -63,14 +63,6 @@ static void launchPrefill(Launcher &launcher, const Params &params) {
     launcher.launch<prefillKernel<Element, HeadSize, false>>(grid, params);
 }
 
-template <typename Element>
-static void launchPrefill(Launcher &launcher, const Params &params) {
-  if (params.problem.batch.headSize() == 64)
-    launchPrefill<Element, 64>(launcher, params);
-  else
-    launchPrefill<Element, 128>(launcher, params);
-}
-
 static bool describeCache(CacheMap &result, const View<const Half, 4> &cache,
                           int boxRows) {
   auto [pages, heads, pageSize, headSize] = cache.size;
@@ -116,9 +108,9 @@ Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
                        mostTasks(problem) <= 2 * launcher.getMultiprocessors();
   if (!params.standsAlone)
     launcher.makePlan(problem.lengths, problem.plan);
-  if (problem.batch.isBF16)
-    launchPrefill<__nv_bfloat16>(launcher, params);
-  else
-    launchPrefill<__half>(launcher, params);
+  withTypeAndHeadSize(problem.batch.isBF16, problem.batch.headSize(),
+                      [&](auto element, auto size) {
+                        launchPrefill<decltype(element), size>(launcher, params);
+                      });
   return launcher.finish(problem.plan);
 }

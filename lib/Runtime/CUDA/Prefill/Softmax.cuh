@@ -13,13 +13,6 @@ namespace sparse_attn::gpu::prefill {
 using Logits = float[kBlockSize / 2];
 using Weights = uint32_t[kBlockSize / 4];
 
-inline constexpr float kLog2E = 1.4426950408889634f;
-
-SPARSE_ATTN_DEVICE float fastExp2(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
 /// Combines a value over the four lanes that hold one row.
 template <typename Combine>
 SPARSE_ATTN_DEVICE float acrossRow(float value, Combine combine) {

@@ -12,7 +12,12 @@ namespace sparse_attn::gpu::select {
 /// its outcome is already a word of the mask.
 struct BitSlices {
   static constexpr int kPlanes = 16;
+  /// The planes that one step of the search decides.
+  static constexpr int kDigitBits = 1;
+  static constexpr bool kHasFewTies = false;
   uint32_t planes[kPlanes];
+
+  SPARSE_ATTN_DEVICE static uint32_t inOrder(uint32_t word) { return word; }
 
   /// Reads the first `count` scores at `scores`. The other bits hold anything.
   SPARSE_ATTN_DEVICE void load(const Half *scores, int count) {
@@ -36,6 +41,11 @@ struct BitSlices {
     for (int i = 0; i < kPlanes; ++i)
       planes[i] = rankKeys(__byte_perm(pairs[i / 2], pairs[i / 2 + kPlanes / 2],
                                        i % 2 ? 0x7632 : 0x5410));
+    transpose();
+  }
+
+  /// Makes planes of words that each hold keys i and i + 16.
+  SPARSE_ATTN_DEVICE void transpose() {
     swapBlocks<8>(0x00ff00ff);
     swapBlocks<4>(0x0f0f0f0f);
     swapBlocks<2>(0x33333333);
@@ -81,6 +91,96 @@ private:
         : "=r"(result)
         : "r"(mask), "r"(a), "r"(b));
     return result;
+  }
+};
+
+/// The same for f32 scores. So that loads are whole lines, a warp reads the
+/// scores of its lanes' words together: a lane gets every 32nd run of four.
+template <int Words>
+struct FloatSlices {
+  static constexpr int kPlanes = 32;
+#ifndef DIGIT
+#define DIGIT 3
+#endif
+  static constexpr int kDigitBits = DIGIT;
+  static constexpr bool kHasFewTies = true;
+  uint32_t planes[kPlanes];
+
+  /// Reads word `word` of each lane, where the warp's start at `scores` and the
+  /// row has `count` left.
+  SPARSE_ATTN_DEVICE void load(const float *scores, int count, int word) {
+    const auto *bits = reinterpret_cast<const uint32_t *>(scores);
+    if (reinterpret_cast<uintptr_t>(scores) % 16 == 0 && count % 4 == 0) [[likely]] {
+#pragma unroll
+      for (int i = 0; i < kWordBits; i += 4) {
+        uint4 run = {};
+        if (columnOf(i, word) < count)
+          run = *reinterpret_cast<const uint4 *>(bits + columnOf(i, word));
+        planes[i] = run.x, planes[i + 1] = run.y;
+        planes[i + 2] = run.z, planes[i + 3] = run.w;
+      }
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < kWordBits; ++i)
+      planes[i] = columnOf(i, word) < count ? bits[columnOf(i, word)] : 0;
+  }
+
+  /// This lane's scores that are among the warp's first `count`.
+  SPARSE_ATTN_DEVICE static uint32_t below(int count, int word) {
+    constexpr int kRunStep = 4 * Words * kWordBits;
+    int left = std::max(count - columnOf(0, word), 0);
+    return bitsBelow(left / kRunStep * 4 + std::min(left % kRunStep, 4), 0);
+  }
+
+  /// Those that have exactly these bits, once they are sliced.
+  SPARSE_ATTN_DEVICE uint32_t matches(uint32_t bits) const {
+    uint32_t key = bits >> 31 ? ~bits : bits | 1u << 31, all = ~0u;
+#pragma unroll
+    for (int i = 0; i < kPlanes; ++i)
+      all &= key >> i & 1 ? planes[i] : ~planes[i];
+    return all;
+  }
+
+  /// Turns the loaded scores into planes, and returns those that are finite.
+  SPARSE_ATTN_DEVICE uint32_t slice() {
+    BitSlices low, high;
+#pragma unroll
+    for (int i = 0; i < kHalf; ++i) {
+      low.planes[i] = __byte_perm(planes[i], planes[i + kHalf], 0x5410);
+      high.planes[i] = __byte_perm(planes[i], planes[i + kHalf], 0x7632);
+    }
+    low.transpose();
+    high.transpose();
+    // As `rankKey`, on all 32 at once.
+    uint32_t negative = high.planes[kHalf - 1];
+#pragma unroll
+    for (int i = 0; i < kHalf; ++i) {
+      high.planes[i] ^= i + 1 < kHalf ? negative : ~0u;
+      planes[i] = low.planes[i] ^ negative;
+      planes[i + kHalf] = high.planes[i];
+    }
+    return high.finite();
+  }
+
+  /// Gives each lane the bits of its own word.
+  SPARSE_ATTN_DEVICE static uint32_t inOrder(uint32_t word) {
+    uint32_t own = 0;
+#pragma unroll
+    for (int run = 0; run < 8; ++run)
+      own |= (__shfl_sync(kAllLanes, word, laneId() % 4 * 8 + run) >>
+                  laneId() / 4 * 4 &
+              0xf)
+             << 4 * run;
+    return own;
+  }
+
+private:
+  static constexpr int kHalf = kPlanes / 2;
+
+  SPARSE_ATTN_DEVICE static int columnOf(int i, int word) {
+    return ((i / 4 * 4 + laneId() / 8) * Words + word) * kWordBits +
+           laneId() % 8 * 4 + i % 4;
   }
 };
 

@@ -1,117 +1,25 @@
 //===- Select.cu - A whole policy in one kernel ---------------------------===//
-//
-// A team of threads takes one row, and each thread whole words of it. Scores
-// are read once, into registers.
-//
-//===----------------------------------------------------------------------===//
 
-#include "CUDA/Select/BitSlices.cuh"
+#include "CUDA/Select/Best.cuh"
 
 using namespace sparse_attn;
 using namespace sparse_attn::gpu;
 using namespace sparse_attn::gpu::select;
 
-namespace {
-
-/// For rows of up to 1,024 blocks.
-struct WarpTeam {
-  static constexpr int kMaxThreads = 128;
-  static constexpr int kTeamsPerBlock = kMaxThreads / kWarpSize;
-
-  SPARSE_ATTN_DEVICE static int number() {
-    return int(blockIdx.x) * kTeamsPerBlock + warpId();
-  }
-  SPARSE_ATTN_DEVICE static int size() { return kWarpSize; }
-  SPARSE_ATTN_DEVICE static int member() { return laneId(); }
-  SPARSE_ATTN_DEVICE static int sum(int value) { return warpSum(value); }
-  /// The sum over the members before this one.
-  SPARSE_ATTN_DEVICE static int sumBefore(int value) {
-    return warpSumBefore(value);
-  }
-};
-
-/// For longer rows. The block has as many warps as the row needs, which is why
-/// CUB's block primitives do not fit.
-struct BlockTeam {
-  static constexpr int kMaxThreads = 1024;
-
-  SPARSE_ATTN_DEVICE static int number() { return int(blockIdx.x); }
-  SPARSE_ATTN_DEVICE static int size() { return int(blockDim.x); }
-  SPARSE_ATTN_DEVICE static int member() { return int(threadIdx.x); }
-  SPARSE_ATTN_DEVICE int sum(int value) {
-    return sumOfWarps(value, size() / kWarpSize);
-  }
-  SPARSE_ATTN_DEVICE int sumBefore(int value) {
-    return sumOfWarps(value, member() / kWarpSize) + warpSumBefore(value);
-  }
-
-private:
-  SPARSE_ATTN_DEVICE int sumOfWarps(int value, int warps) {
-    // Two buffers in turn need only one barrier a sum.
-    __shared__ int partials[2][kWarpSize];
-    int *partial = partials[turn ^= 1];
-    int ownSum = warpSum(value);
-    if (laneId() == 0)
-      partial[member() / kWarpSize] = ownSum;
-    __syncthreads();
-    return warpSum(laneId() < warps ? partial[laneId()] : 0);
-  }
-
-  int turn = 0;
-};
-
-} // namespace
-
 /// Adds the row's best scores to `kept`, this thread's words from `firstWord`.
 template <typename Team, int Words>
-SPARSE_ATTN_DEVICE static void keepBest(const Half *scores, int blocks,
-                                        Budget budget, int firstWord,
-                                        uint32_t (&kept)[Words]) {
-  Team team;
+SPARSE_ATTN_DEVICE static void rankScores(Team &team, const Half *scores, int blocks,
+                                          Budget budget, int firstWord,
+                                          uint32_t (&kept)[Words]) {
   BitSlices slices[Words];
-  // The scores that match the cutoff in all the bits found so far.
-  uint32_t tied[Words];
+  uint32_t finite[Words];
 #pragma unroll
   for (int w = 0; w < Words; ++w) {
     int first = (firstWord + w) * kWordBits;
     slices[w].load(scores + first, blocks - first);
-    tied[w] = slices[w].finite() & bitsBelow(blocks, firstWord + w);
+    finite[w] = slices[w].finite() & bitsBelow(blocks, firstWord + w);
   }
-
-  int above = 0;
-#pragma unroll
-  for (int bit = BitSlices::kPlanes - 1; bit >= 0; --bit) {
-    int ones = 0;
-#pragma unroll
-    for (int w = 0; w < Words; ++w)
-      ones += __popc(tied[w] & slices[w].planes[bit]);
-    ones = team.sum(ones);
-    bool cutoffHasBit = above + ones >= budget.total;
-    above += cutoffHasBit ? 0 : ones;
-#pragma unroll
-    for (int w = 0; w < Words; ++w) {
-      uint32_t withBit = tied[w] & slices[w].planes[bit];
-      kept[w] |= cutoffHasBit ? 0 : withBit;
-      tied[w] = cutoffHasBit ? withBit : tied[w] ^ withBit;
-    }
-  }
-
-  if (int room = budget.tiesKept(above); room != INT32_MAX) {
-    int mine = 0;
-#pragma unroll
-    for (uint32_t word : tied)
-      mine += __popc(word);
-    room -= team.sumBefore(mine);
-#pragma unroll
-    for (uint32_t &word : tied) {
-      int count = __popc(word);
-      word = lowestBits(word, room);
-      room -= count;
-    }
-  }
-#pragma unroll
-  for (int w = 0; w < Words; ++w)
-    kept[w] |= tied[w];
+  keepBest(team, slices, finite, budget, kept);
 }
 
 /// Writes the first `count` bits of `word` as bytes.
@@ -134,6 +42,9 @@ SPARSE_ATTN_DEVICE static void storeBytes(uint8_t *bytes, int count,
 template <typename Team, int Words>
 static __global__ __launch_bounds__(Team::kMaxThreads) void selectKernel(
     const __grid_constant__ SelectProblem problem, bool hasPlan) {
+  Team team;
+  if constexpr (std::is_same_v<Team, BlockTeam>)
+    __syncthreads();
   awaitInputs();
   const RowTable &mask = problem.mask;
   const Lengths &lengths = problem.lengths;
@@ -162,7 +73,7 @@ static __global__ __launch_bounds__(Team::kMaxThreads) void selectKernel(
     for (int w = 0; w < Words; ++w)
       kept[w] = keptByPosition(problem.policy, geometry, firstWord + w);
     if (Budget budget = problem.budget(row.request, geometry); budget.total > 0)
-      keepBest<Team>(row.in<const Half>(problem.scores), geometry.keyBlocks,
+      rankScores(team, row.in<const Half>(problem.scores), geometry.keyBlocks,
                      budget, firstWord, kept);
   }
 

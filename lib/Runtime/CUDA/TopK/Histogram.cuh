@@ -3,11 +3,25 @@
 #ifndef SPARSEATTN_LIB_RUNTIME_CUDA_TOPK_HISTOGRAM_CUH
 #define SPARSEATTN_LIB_RUNTIME_CUDA_TOPK_HISTOGRAM_CUH
 
-#include "CUDA/TopK/Team.cuh"
+#include "CUDA/Team.cuh"
 
 namespace sparse_attn::gpu::top_k {
 
+inline constexpr int kThreads = 512, kWarps = kThreads / kWarpSize;
 inline constexpr int kBinBits = 11, kBins = 1 << kBinBits;
+
+/// Calls `body(rank, value)` with each block's copy of `shared`. It loads them
+/// all first, with no branch, so that the loads overlap.
+template <typename Team, typename T, typename Body>
+SPARSE_ATTN_DEVICE void forEachCopy(T &shared, Body body) {
+  T copies[Team::kMaxSize];
+#pragma unroll
+  for (int rank = 0; rank < Team::kMaxSize; ++rank)
+    copies[rank] = Team::in(rank & (Team::size() - 1), shared);
+#pragma unroll
+  for (int rank = 0; rank < Team::kMaxSize; ++rank)
+    body(rank, rank < Team::size() ? copies[rank] : T());
+}
 
 /// A bin, and how many values are above it and in it: over the team, and over
 /// the blocks before this one.

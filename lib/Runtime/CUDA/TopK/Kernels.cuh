@@ -126,9 +126,8 @@ void launch(Launcher &launcher, const TopKProblem &problem) {
   Grid grid = {problem.rows(), kThreads, sizeof(Long), /*clusterSize=*/0,
                /*overlaps=*/false};
   Target target = {launcher.getMultiprocessors(), kMaxClusterSize};
-  target.maxClusterSize =
-      std::min(launcher.maxClusterSize<adaptiveKernel<Long>>(grid),
-               int(std::bit_floor(unsigned(problem.maxClusterSize))));
+  target.maxClusterSize = launcher.maxClusterSize<adaptiveKernel<Long>>(
+      grid, std::min(problem.maxClusterSize, kMaxClusterSize));
   SparseAttnTopKVariant variant = problem.variant;
   if (variant == SparseAttnTopKAuto)
     variant = chooseTopKVariant(problem.rows(), problem.width(),

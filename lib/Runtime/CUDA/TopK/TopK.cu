@@ -8,9 +8,9 @@ Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
                const TopKProblem &problem) {
   Launcher launcher(verdict, context);
   launcher.clearFault(problem.plan);
-  if (problem.type == TopKProblem::Type::F32)
+  if (problem.type == FloatType::F32)
     top_k::launch<float>(launcher, problem);
-  else if (problem.type == TopKProblem::Type::BF16)
+  else if (problem.type == FloatType::BF16)
     top_k::launch<__nv_bfloat16>(launcher, problem);
   else
     top_k::launch<__half>(launcher, problem);

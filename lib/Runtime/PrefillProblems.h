@@ -1,52 +1,15 @@
-//===- Problems.h - What the C ABI hands to a back end ----------*- C++ -*-===//
-//
-// A problem is one call with its operands checked and its workspace laid out.
-// Kernels take it by value. Its methods are the logic that back ends share.
-//
-//===----------------------------------------------------------------------===//
+//===- PrefillProblems.h - Scoring, selection and prefill -------*- C++ -*-===//
 
-#ifndef SPARSEATTN_LIB_RUNTIME_PROBLEMS_H
-#define SPARSEATTN_LIB_RUNTIME_PROBLEMS_H
+#ifndef SPARSEATTN_LIB_RUNTIME_PREFILLPROBLEMS_H
+#define SPARSEATTN_LIB_RUNTIME_PREFILLPROBLEMS_H
 
-#include "Plan.h"
+#include "Batch.h"
 
 namespace sparse_attn {
 
 inline constexpr Half kBF16MinusInfinity = 0xff80;
 /// The NaN in scores that marks bad data. Arithmetic never yields it.
 inline constexpr Half kPoisonedScore = 0xffa5;
-
-struct Batch {
-  View<const Half, 3> q;
-  View<const Half, 4> k, v;
-  IndexView blockTables;
-  bool isBF16 = false;
-
-  SPARSE_ATTN_SHARED int tokens() const { return q.size[0]; }
-  SPARSE_ATTN_SHARED int heads() const { return q.size[1]; }
-  SPARSE_ATTN_SHARED int headSize() const { return q.size[2]; }
-  SPARSE_ATTN_SHARED int pages() const { return k.size[0]; }
-  SPARSE_ATTN_SHARED int kvHeads() const { return k.size[1]; }
-  SPARSE_ATTN_SHARED int pageSize() const { return k.size[2]; }
-  SPARSE_ATTN_SHARED int groupSize() const { return heads() / kvHeads(); }
-
-  struct Slot {
-    /// Negative if the table's entry is bad.
-    int page, offset;
-  };
-
-  /// Finds key `key` of request `request`, and passes any fault to `report`.
-  template <typename Report>
-  SPARSE_ATTN_SHARED Slot locate(int request, int key, Report report) const {
-    int entry = int(unsigned(key) / unsigned(pageSize()));
-    int64_t page = blockTables[request * blockTables.rowStride + entry];
-    if (page < 0 || page >= pages()) {
-      report(Fault{Fault::Page, request, page, entry});
-      page = -1;
-    }
-    return {int(page), key - entry * pageSize()};
-  }
-};
 
 /// One row of a table, by its number in storage order, and whose it is.
 struct TableRow {
@@ -256,4 +219,4 @@ struct PrefillProblem {
 
 } // namespace sparse_attn
 
-#endif // SPARSEATTN_LIB_RUNTIME_PROBLEMS_H
+#endif // SPARSEATTN_LIB_RUNTIME_PREFILLPROBLEMS_H

@@ -1,17 +1,14 @@
-//===- Team.cuh - The blocks that rank one row -----------------*- CUDA -*-===//
+//===- Team.cuh - The blocks that share one piece of work ------*- CUDA -*-===//
 
-#ifndef SPARSEATTN_LIB_RUNTIME_CUDA_TOPK_TEAM_CUH
-#define SPARSEATTN_LIB_RUNTIME_CUDA_TOPK_TEAM_CUH
+#ifndef SPARSEATTN_LIB_RUNTIME_CUDA_TEAM_CUH
+#define SPARSEATTN_LIB_RUNTIME_CUDA_TEAM_CUH
 
 #include "CUDA/Device.cuh"
 #include "SparseAttn/Runtime/Dispatch.h"
 
 #include <cooperative_groups.h>
 
-namespace sparse_attn::gpu::top_k {
-
-inline constexpr int kThreads = 512;
-inline constexpr int kWarps = kThreads / kWarpSize;
+namespace sparse_attn::gpu {
 
 // These are two types so that no pointer may be either local or remote, which
 // some versions of nvcc miscompile.
@@ -30,6 +27,7 @@ struct SoloTeam {
 };
 
 struct ClusterTeam {
+  /// Decode has larger ones, but does not ask.
   static constexpr int kMaxSize = kMaxClusterSize;
   using Cluster = cooperative_groups::cluster_group;
 
@@ -52,19 +50,6 @@ struct ClusterTeam {
   }
 };
 
-/// Calls `body(rank, value)` with each block's copy of `shared`. It loads them
-/// all first, with no branch, so that the loads overlap.
-template <typename Team, typename T, typename Body>
-SPARSE_ATTN_DEVICE void forEachCopy(T &shared, Body body) {
-  T copies[Team::kMaxSize];
-#pragma unroll
-  for (int rank = 0; rank < Team::kMaxSize; ++rank)
-    copies[rank] = Team::in(rank & (Team::size() - 1), shared);
-#pragma unroll
-  for (int rank = 0; rank < Team::kMaxSize; ++rank)
-    body(rank, rank < Team::size() ? copies[rank] : T());
-}
+} // namespace sparse_attn::gpu
 
-} // namespace sparse_attn::gpu::top_k
-
-#endif // SPARSEATTN_LIB_RUNTIME_CUDA_TOPK_TEAM_CUH
+#endif // SPARSEATTN_LIB_RUNTIME_CUDA_TEAM_CUH

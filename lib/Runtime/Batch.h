@@ -1,0 +1,42 @@
+//===- Batch.h - Queries, and the paged cache that they read ----*- C++ -*-===//
+
+#ifndef SPARSEATTN_LIB_RUNTIME_BATCH_H
+#define SPARSEATTN_LIB_RUNTIME_BATCH_H
+
+#include "Plan.h"
+
+namespace sparse_attn {
+
+struct Batch {
+  View<const Half, 3> q;
+  View<const Half, 4> k, v;
+  IndexView blockTables;
+  bool isBF16 = false;
+
+  SPARSE_ATTN_SHARED int tokens() const { return q.size[0]; }
+  SPARSE_ATTN_SHARED int heads() const { return q.size[1]; }
+  SPARSE_ATTN_SHARED int headSize() const { return q.size[2]; }
+  SPARSE_ATTN_SHARED int pages() const { return k.size[0]; }
+  SPARSE_ATTN_SHARED int kvHeads() const { return k.size[1]; }
+  SPARSE_ATTN_SHARED int pageSize() const { return k.size[2]; }
+  SPARSE_ATTN_SHARED int groupSize() const { return heads() / kvHeads(); }
+  float defaultScale() const { return 1 / std::sqrt(float(headSize())); }
+
+  struct Slot {
+    /// Negative if the table's entry is bad.
+    int page, offset;
+  };
+
+  /// Finds key `key` of request `request`, and passes any fault to `report`.
+  template <typename Report>
+  SPARSE_ATTN_SHARED Slot locate(int request, int key, Report report) const {
+    int entry = int(unsigned(key) / unsigned(pageSize()));
+    int64_t page = blockTables[request * blockTables.rowStride + entry];
+    return {checkPage(page, pages(), request, entry, report),
+            key - entry * pageSize()};
+  }
+};
+
+} // namespace sparse_attn
+
+#endif // SPARSEATTN_LIB_RUNTIME_BATCH_H

@@ -1,0 +1,161 @@
+//===- KeyStream.cuh - One warp's tiles on their way in --------*- CUDA -*-===//
+
+#ifndef SPARSEATTN_LIB_RUNTIME_CUDA_DECODE_KEYSTREAM_CUH
+#define SPARSEATTN_LIB_RUNTIME_CUDA_DECODE_KEYSTREAM_CUH
+
+#include "CUDA/Decode/Storage.cuh"
+
+namespace sparse_attn::gpu::decode {
+
+/// Tiles `first`, `first + step` and so on, below `end`.
+struct TileRange {
+  int first, step, end;
+};
+
+__device__ __noinline__ inline void
+recordBadPage(const DecodeProblem &problem, int index, int kvHead, int key) {
+  for (bool isValues : {false, true})
+    problem.rowOf(index, kvHead, key, isValues,
+                  [&](const Fault &fault) { record(problem.plan, fault); });
+}
+
+/// Finds the rows of many tiles at once: each lane takes one run of keys, which
+/// is a whole tile unless pages or blocks are small. That needs a load from the
+/// list and then one from the table. Loads return in order, so each is made a
+/// batch ahead of its use, and before that step's copies.
+template <int HeadSize>
+class KeyStream {
+public:
+  SPARSE_ATTN_DEVICE KeyStream(const DecodeProblem &problem,
+                               const DecodeTask &task, TileRange tiles,
+                               Storage<HeadSize> &storage, int warp)
+      : problem(problem), task(task), ring(storage.warps[warp].ring),
+        runs(storage.runs[warp]), runBits(problem.runBits),
+        batchStep(tiles.step * kWarpSize << runBits),
+        end(std::min(tiles.end * kDecodeTileKeys, task.places)) {
+    int row = laneId() << runBits;
+    place = (tiles.first + row / kDecodeTileKeys * tiles.step) * kDecodeTileKeys +
+            row % kDecodeTileKeys;
+    block = loadBlock();
+    loadPages();
+  }
+
+  /// Starts the copy of the warp's tile number `turn`.
+  SPARSE_ATTN_DEVICE void fill(int turn) {
+    if (runOf(turn, 0) % kWarpSize == 0)
+      publishBatch(runOf(turn, 0));
+    // Eight lanes copy 128 bytes of a row.
+    KeyTile<HeadSize> &to = tile(turn);
+    uint64_t policy = streamingPolicy();
+#pragma unroll
+    for (int first = 0; first < kDecodeTileKeys; first += 4) {
+      int row = first + laneId() / 8;
+      auto [k, v] = runs.rows[runOf(turn, row)];
+      bool isEmpty = keyOf(turn, row) >= task.request.keys;
+      auto copy = [&](int line, const char *from, int64_t stride) {
+        from += unsigned(inRun(row)) * uint64_t(stride * sizeof(Half)) +
+                laneId() % 8 * sizeof(uint4);
+#pragma unroll
+        for (int i = 0; i < HeadSize / kVectorHalves; i += 8)
+          copyOrZero(to.at(line, laneId() % 8) + i, from + i * sizeof(uint4),
+                     isEmpty, policy);
+      };
+      copy(row, k, problem.batch.k.stride[2]);
+      copy(kDecodeTileKeys + row, v, problem.batch.v.stride[2]);
+    }
+  }
+
+  /// Ends a step, with or without a `fill`, and waits for the oldest tile.
+  SPARSE_ATTN_DEVICE static void advance() {
+    asm volatile("cp.async.commit_group; cp.async.wait_group %0;" ::"n"(kStages - 1)
+                 : "memory");
+    __syncwarp();
+  }
+
+  SPARSE_ATTN_DEVICE KeyTile<HeadSize> &tile(int turn) const {
+    return ring[unsigned(turn) % kStages];
+  }
+  /// Is past the request's keys for a row that holds none.
+  SPARSE_ATTN_DEVICE int keyOf(int turn, int row) const {
+    return runs.keys[runOf(turn, row)] + inRun(row);
+  }
+  SPARSE_ATTN_DEVICE bool metBadPage() const {
+    return __any_sync(kAllLanes, isPoisoned);
+  }
+
+private:
+  SPARSE_ATTN_DEVICE unsigned runOf(int turn, int row) const {
+    return (unsigned(turn * kDecodeTileKeys + row) >> runBits) % Runs::kCount;
+  }
+  SPARSE_ATTN_DEVICE int inRun(int row) const {
+    return row & ((1 << runBits) - 1);
+  }
+
+  /// A row that holds no key becomes zeros, since a weight of 0 would not
+  /// cancel a NaN.
+  SPARSE_ATTN_DEVICE static void copyOrZero(uint4 *to, const char *from,
+                                            bool isEmpty, uint64_t policy) {
+    asm volatile("{.reg .pred isEmpty; setp.ne.u32 isEmpty, %2, 0;"
+                 "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, "
+                 "isEmpty, %3;}" ::"r"(sharedAddress(to)),
+                 "l"(from), "r"(int(isEmpty)), "l"(policy));
+  }
+
+  SPARSE_ATTN_DEVICE IndexCell::Loaded loadBlock() const {
+    return problem.lists.ids
+        .cell(task.list + problem.blockSize.divide(place).quotient, place < end)
+        .load();
+  }
+
+  /// Asks for the pages of the run at `place`, and moves on.
+  SPARSE_ATTN_DEVICE void loadPages() {
+    key = problem.lists.isPresent
+              ? problem.keyInBlock(task, block.get(),
+                                   problem.blockSize.divide(place).remainder)
+          : place < end ? DecodeProblem::keyInRanges(task, place)
+                        : kNoKey;
+    int64_t entry = problem.tableOf(task.index, task.kvHead, /*isValues=*/false) +
+                    problem.pageSize.divide(key).quotient;
+    const IndexView &tables = problem.batch.blockTables;
+    keyPage = tables.cell(entry, key != kNoKey, /*absent=*/0).load();
+    valuePage = tables.cell(entry + problem.tableValueStride, key != kNoKey, /*absent=*/0).load();
+    place += batchStep;
+    block = loadBlock();
+  }
+
+  SPARSE_ATTN_DEVICE void publishBatch(unsigned firstRun) {
+    const Batch &batch = problem.batch;
+    uint32_t k = keyPage.get(), v = valuePage.get();
+    if (std::max(k, v) >= uint32_t(batch.pages()) && key != kNoKey) [[unlikely]] {
+      recordBadPage(problem, task.index, task.kvHead, key);
+      isPoisoned = true;
+      key = kNoKey;
+    }
+    auto offset = unsigned(problem.pageSize.divide(key).remainder);
+    runs.rows[firstRun + laneId()] = {
+        reinterpret_cast<const char *>(batch.k.at(k, task.kvHead, offset)),
+        reinterpret_cast<const char *>(batch.v.at(v, task.kvHead, offset))};
+    runs.keys[firstRun + laneId()] = key;
+    // Only a warp that has another batch takes the time.
+    if (__any_sync(kAllLanes, place < end))
+      loadPages();
+    __syncwarp();
+  }
+
+  const DecodeProblem &problem;
+  const DecodeTask &task;
+  KeyTile<HeadSize> *ring;
+  Runs &runs;
+  const int runBits, batchStep, end;
+  /// This lane's run in the next batch.
+  int key;
+  IndexCell::Loaded keyPage, valuePage;
+  /// And in the one after.
+  int place;
+  IndexCell::Loaded block;
+  bool isPoisoned = false;
+};
+
+} // namespace sparse_attn::gpu::decode
+
+#endif // SPARSEATTN_LIB_RUNTIME_CUDA_DECODE_KEYSTREAM_CUH

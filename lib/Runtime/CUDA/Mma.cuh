@@ -1,0 +1,59 @@
+//===- Mma.cuh - One warp's 16 x 8 x 16 matrix product ---------*- CUDA -*-===//
+//
+// A lane is in a group of four. It holds rows `group` and `group + 8` of A and
+// of the result, column `group` of B, and columns 2 * `member` and the next of
+// the result.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSEATTN_LIB_RUNTIME_CUDA_MMA_CUH
+#define SPARSEATTN_LIB_RUNTIME_CUDA_MMA_CUH
+
+#include "CUDA/Device.cuh"
+
+namespace sparse_attn::gpu::mma {
+
+inline constexpr int kRows = 16, kColumns = 8, kDepth = 16;
+
+SPARSE_ATTN_DEVICE int group() { return laneId() / 4; }
+SPARSE_ATTN_DEVICE int member() { return laneId() % 4; }
+
+template <typename Element>
+SPARSE_ATTN_DEVICE void multiplyAdd(float (&sum)[4], const uint32_t (&a)[4],
+                                    const uint32_t (&b)[2]) {
+#define SPARSE_ATTN_MMA(type)                                                  \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "           \
+      "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                  \
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])                 \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+  if constexpr (kIsBF16<Element>)
+    SPARSE_ATTN_MMA("bf16");
+  else
+    SPARSE_ATTN_MMA("f16");
+#undef SPARSE_ATTN_MMA
+}
+
+/// Loads four 8 x 8 matrices. Each lane gives the address of one row.
+template <bool Transposed>
+SPARSE_ATTN_DEVICE void load(uint32_t (&to)[4], const void *row) {
+#define SPARSE_ATTN_LDMATRIX(modifier)                                         \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier                        \
+               ".shared.b16 {%0,%1,%2,%3}, [%4];"                              \
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])            \
+               : "r"(sharedAddress(row))                                       \
+               : "memory")
+  if constexpr (Transposed)
+    SPARSE_ATTN_LDMATRIX(".trans");
+  else
+    SPARSE_ATTN_LDMATRIX("");
+#undef SPARSE_ATTN_LDMATRIX
+}
+
+SPARSE_ATTN_DEVICE uint32_t transpose(uint32_t matrix) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(matrix));
+  return matrix;
+}
+
+} // namespace sparse_attn::gpu::mma
+
+#endif // SPARSEATTN_LIB_RUNTIME_CUDA_MMA_CUH

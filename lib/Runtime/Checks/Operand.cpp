@@ -1,0 +1,146 @@
+//===- Operand.cpp - What the checks of all ops share ---------------------===//
+
+#include "Checks/Operand.h"
+
+#include <cinttypes>
+
+using namespace sparse_attn;
+
+void sparse_attn::expectAtLeast(Verdict &verdict, const char *name, int64_t value,
+                          int64_t least) {
+  if (value < least)
+    verdict.fail(SparseAttnInvalidArgument,
+                 "'%s' must be at least %" PRId64 ", but is %" PRId64, name,
+                 least, value);
+}
+
+void sparse_attn::expectFinite(Verdict &verdict, const char *name, float value) {
+  if (!std::isfinite(value))
+    verdict.fail(SparseAttnInvalidArgument, "'%s' must be finite, but is %g",
+                 name, value);
+}
+
+void sparse_attn::expect(Verdict &verdict, bool holds, const char *message) {
+  if (!holds)
+    verdict.fail(SparseAttnInvalidArgument, "%s", message);
+}
+
+Operand sparse_attn::checkPerRequest(Verdict &verdict, const char *name,
+                               const DLTensor *tensor, const Operand &seqLens) {
+  Operand operand(verdict, name, tensor, 1, kIndexTypes);
+  operand.expectShapeOf(seqLens, 1);
+  return operand;
+}
+
+Operand sparse_attn::checkOffsets(Verdict &verdict, const char *name,
+                                  const DLTensor *tensor, int64_t requests) {
+  Operand offsets(verdict, name, tensor, 1, kIndexTypes);
+  if (requests != kDynamic)
+    offsets.expectSize(0, requests + 1, "one more than 'seq_lens'");
+  return offsets;
+}
+
+Operand sparse_attn::checkKeyCache(Verdict &verdict, const DLTensor *tensor) {
+  Operand k(verdict, "k_cache", tensor, 4, kHalfTypes);
+  k.expectHeadSize(3);
+  k.expectPositive(1, "head");
+  k.expectPositive(2, "slot a page");
+  return k;
+}
+
+Operand sparse_attn::checkCaches(Verdict &verdict, const DLTensor *keys,
+                                 const DLTensor *values) {
+  Operand k = checkKeyCache(verdict, keys);
+  Operand v(verdict, "v_cache", values, 4, kHalfTypes);
+  v.expectTypeOf(k);
+  v.expectHeadSize(3);
+  v.expectShapeOf(k, 4);
+  return k;
+}
+
+Operand sparse_attn::checkQueries(Verdict &verdict, const DLTensor *tensor,
+                                  const Operand &kCache) {
+  Operand q(verdict, "q", tensor, 3, kHalfTypes);
+  kCache.expectTypeOf(q);
+  q.expectHeadSize(2);
+  kCache.expectSize(3, q.size(2), "the head size of 'q'");
+  q.expectPositive(1, "head");
+  if (q.size(1) > 0 && kCache.size(1) > 0 && q.size(1) % kCache.size(1) != 0)
+    q.refuseSize(1, "a multiple of the " + std::to_string(kCache.size(1)) +
+                        " heads of 'k_cache'");
+  return q;
+}
+
+Operand sparse_attn::checkTables(Verdict &verdict, const DLTensor *blockTables,
+                                 const DLTensor *seqLens) {
+  Operand tables(verdict, "block_tables", blockTables, 2, kIndexTypes);
+  Operand lengths(verdict, "seq_lens", seqLens, 1, kIndexTypes);
+  lengths.expectTypeOf(tables);
+  lengths.expectShapeOf(tables, 1);
+  return lengths;
+}
+
+void sparse_attn::checkSummaries(Verdict &verdict, const DLTensor *tensor,
+                                 const Operand &kCache) {
+  Operand summaries(verdict, "page_summaries", tensor, 4, kHalfTypes);
+  summaries.expectTypeOf(kCache);
+  summaries.expectShapeOf(kCache, 2);
+  summaries.expectSize(2, 2, "a minimum and a maximum");
+  summaries.expectSize(3, kCache.size(3), "like 'k_cache'");
+}
+
+void sparse_attn::checkTokens(Verdict &verdict, const DLTensor *cuSeqlens,
+                              const Operand &tokens, const Operand &seqLens,
+                              int64_t mostEach) {
+  int64_t requests = seqLens.lastSize(), count = tokens.size(0);
+  if (cuSeqlens)
+    return checkOffsets(verdict, "cu_seqlens_q", cuSeqlens, requests)
+        .expectTypeOf(seqLens);
+  if (requests == kDynamic || count <= 0)
+    return;
+  std::string each = " for each of " + std::to_string(requests) + " requests";
+  if (requests == 0 || count % requests != 0)
+    tokens.refuseSize(0, "as many tokens" + each +
+                             " (as there is no 'cu_seqlens_q')");
+  else if (count / requests > mostEach)
+    tokens.refuseSize(0, "at most " + std::to_string(mostEach) +
+                             (mostEach == 1 ? " token" : " tokens") + each);
+}
+
+void sparse_attn::checkBounds(Verdict &verdict, const SparseAttnBatch &batch) {
+  expectAtLeast(verdict, "max_seqlen_q", batch.max_seqlen_q, 0);
+  expectAtLeast(verdict, "max_seqlen_k", batch.max_seqlen_k, 0);
+  expectAtLeast(verdict, "max_total_keys", batch.max_total_keys, 0);
+}
+
+void sparse_attn::check(Verdict &verdict,
+                        const SparseAttnStemSchedule &schedule) {
+  expectFinite(verdict, "alpha", schedule.alpha);
+  expectFinite(verdict, "k_block_num_rate_medium",
+               schedule.k_block_num_rate_medium);
+  expectFinite(verdict, "k_block_num_rate_large",
+               schedule.k_block_num_rate_large);
+}
+
+void sparse_attn::check(Verdict &verdict, const SparseAttnPolicy &policy) {
+  expectAtLeast(verdict, "first", policy.first, 0);
+  expectAtLeast(verdict, "window", policy.window, 0);
+  expectAtLeast(verdict, "all_up_to", policy.all_up_to, 0);
+  if (policy.num_top_k < 0 || policy.num_top_k > SPARSE_ATTN_MAX_TOP_K) {
+    verdict.fail(SparseAttnInvalidArgument,
+                 "a policy can hold %d different top-k rules, but has %d",
+                 SPARSE_ATTN_MAX_TOP_K, policy.num_top_k);
+    return;
+  }
+  for (const SparseAttnTopK &rule : std::span(policy.top_k, policy.num_top_k))
+    if (rule.scheduled)
+      check(verdict, rule.schedule);
+}
+
+void sparse_attn::checkUnscheduled(Verdict &verdict,
+                                   const SparseAttnPolicy &policy) {
+  check(verdict, policy);
+  expect(verdict, verdict.failed() || !needsPromptTokens(policy),
+         "the policy's budgets must be constants, but one is a Stem schedule, "
+         "which is for prefill");
+}

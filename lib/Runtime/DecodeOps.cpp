@@ -1,0 +1,290 @@
+//===- DecodeOps.cpp - Decode, its scores and its lists in the C ABI ------===//
+
+#include "Call.h"
+
+using namespace sparse_attn;
+using Access = Call::Access;
+
+static void limitQueries(Lengths &lengths) {
+  lengths.queries.tighten(kMaxDecodeQueries, "the most in decode");
+}
+
+static void executeQuest(Call &call, const SparseAttnQuestScoresArgs &args) {
+  QuestProblem problem;
+  const Batch &batch = problem.batch = call.batch(args.batch);
+  Lengths &lengths = problem.lengths = call.lengths(args.batch);
+  problem.summaries =
+      call.view<const Half, 4>("page_summaries", args.page_summaries);
+  problem.scores = call.view<float, 3>("scores", args.scores);
+  if (call.verdict.failed())
+    return;
+  limitQueries(lengths);
+  lengths.keys.tighten(int64_t(problem.scores.size[2]) * batch.pageSize(),
+                       "what 'scores' has room for");
+  problem.pageSize = Divisor::of(batch.pageSize());
+  problem.groupSize = Divisor::of(batch.groupSize());
+  problem.tablePages = int(args.batch.block_tables->shape[1]);
+  call.limitCount("scores", double(lengths.requests) * batch.kvHeads() *
+                                std::max(problem.scores.size[2], 1));
+  problem.plan = call.allocatePlan(lengths.requests, 0, 0);
+  call.run(problem, lengths, lastPageOf(batch.pages()));
+}
+
+/// Completes a problem whose rows are set, and runs it.
+static void selectRows(Call &call, ListProblem &problem, const DLTensor &blocks,
+                       const DLTensor &blockCounts) {
+  problem.blocks = {call.indices("blocks", &blocks, Access::Write)};
+  problem.blockCounts = {
+      call.indices("block_counts", &blockCounts, Access::Write)};
+  problem.budget = Budget::get(problem.policy, 0, 0);
+  problem.blocksHeadStride = strideOf(blocks, 1);
+  problem.width = int(blocks.shape[blocks.ndim - 1]);
+  call.limitCount("lists", double(problem.lengths.requests) * problem.heads());
+  problem.plan = call.allocatePlan(0, 0, 0);
+  call.run(problem, problem.lengths);
+}
+
+static void selectBlocks(Call &call, const SparseAttnSelectDecodeArgs &args, int queriesEach) {
+  ListProblem problem;
+  problem.policy = args.policy;
+  problem.scores = call.view<const float, 3>("scores", args.scores);
+  Lengths &lengths = problem.lengths =
+      call.lengths(args.seq_lens, args.cu_seqlens_q, Limit());
+  lengths.queriesEach = queriesEach;
+  lengths.blockSize = args.block_size;
+  problem.blockSize = Divisor::of(args.block_size);
+  limitQueries(lengths);
+  lengths.limitKeyBlocks();
+  lengths.keys.tighten(int64_t(problem.columns()) * args.block_size,
+                       "what the scores have room for");
+  selectRows(call, problem, *args.blocks, *args.block_counts);
+}
+
+static void executeSelect(Call &call, const SparseAttnSelectDecodeArgs &args) {
+  selectBlocks(call, args, /*queriesEach=*/1);
+}
+
+static void executeList(Call &call, const SparseAttnSelectListArgs &args) {
+  const SparseAttnList &list = args.list;
+  ListProblem problem;
+  problem.policy = args.policy;
+  problem.available = call.indices("available_blocks", list.available_blocks);
+  problem.chunkEnds = call.indices("query_chunk_idx", list.query_chunk_idx);
+  Lengths &lengths = problem.lengths;
+  lengths.seqLens = call.indices("counts", list.counts);
+  lengths.requests = int(list.counts->shape[0]);
+  lengths.queriesEach = 1;
+  lengths.keysName = "its count of blocks";
+  lengths.keys.tighten(list.available_blocks->shape[1], "the room in its list");
+  auto scores = call.view<const float, 2>("scores", args.scores);
+  problem.scores = {
+      scores.data,
+      {problem.lengths.requests, 1, int(list.available_blocks->shape[1])},
+      {scores.stride[0], 0, 1}};
+  selectRows(call, problem, *list.blocks, *list.block_counts);
+}
+
+static void executeVerticalSlash(Call &call,
+                                 const SparseAttnVerticalSlashArgs &args) {
+  SparseAttnSelectListArgs select = sparseAttnSelectListDefaults();
+  select.list = args.list;
+  select.policy = verticalSlashPolicy(args);
+  executeList(call, select);
+}
+
+static void bindTables(DecodeProblem &problem, const DLTensor &tables) {
+  int rank = tables.ndim;
+  if (rank > 2)
+    problem.tableValueStride = strideOf(tables, rank - 2);
+  problem.hasLengthsPerHead = rank == 4;
+  if (!problem.hasLengthsPerHead)
+    return;
+  problem.tableHeadStride = strideOf(tables, 0);
+  problem.batch.blockTables.rowStride = strideOf(tables, 1);
+  problem.lengths.queries.tighten(1, "the most with tables for each head");
+}
+
+static BlockLists bindLists(Call &call, const SparseAttnPagedDecodeArgs &args) {
+  BlockLists lists = {call.indices("blocks", args.blocks),
+                      call.indices("block_offsets", args.block_offsets),
+                      call.indices("block_counts", args.block_counts)};
+  lists.isPresent = args.blocks;
+  if (!args.blocks)
+    return lists;
+  if (args.block_offsets)
+    lists.ends = lists.begins.from(1);
+  const DLTensor &blocks = *args.blocks;
+  lists.width = int(blocks.shape[blocks.ndim - 1]);
+  (args.block_offsets ? lists.headStride : lists.requestStride) =
+      strideOf(blocks, 0);
+  if (blocks.ndim == 3 && blocks.shape[1] > 1) {
+    lists.headStride = strideOf(blocks, 1);
+    lists.endsHeadStride = 1;
+  }
+  call.limitCount("keys in a list of blocks",
+                  double(lists.width) * args.batch.block_size);
+  return lists;
+}
+
+/// Sized without a look at the device, so that a query needs none.
+static void allocateParts(Call &call, DecodeProblem &problem) {
+  if (call.context.device.device_type == kDLCPU ||
+      problem.variant == SparseAttnDecodeOnePass)
+    return;
+  int64_t merges = DecodeParts::kMostBlocks, slots = 2 * merges;
+  if (problem.splitSize) {
+    int64_t parts = ceilDiv(problem.mostPlaces, problem.splitSize);
+    merges = parts > 1 ? problem.tasks() : 0;
+    slots = merges * parts;
+    call.limitCount("parts of 'split_size' keys", double(slots));
+  }
+  problem.parts = {
+      call.allocate<DecodeParts::Merge>(merges).data,
+      call.allocate<float>(slots, problem.mostRows(), problem.batch.headSize()),
+      call.allocate<float>(slots, problem.mostRows(), 2)};
+}
+
+static void executeWithScores(Call &call, const DecodeProblem &problem,
+                              const SparseAttnPagedDecodeArgs &args);
+
+/// Lists seldom have more than `usualBlocks`, however wide they are.
+static void attend(Call &call, const SparseAttnPagedDecodeArgs &args,
+                   int64_t usualBlocks = INT32_MAX) {
+  DecodeProblem problem;
+  const Batch &batch = problem.batch = call.batch(args.batch);
+  Lengths &lengths = problem.lengths = call.lengths(args.batch);
+  problem.lists = bindLists(call, args);
+  problem.alibiSlopes =
+      call.view<const float, 1>("alibi_slopes", args.alibi_slopes).data;
+  problem.out = call.view<Half, 3>("out", args.out);
+  problem.lse = call.view<float, 2>("lse", args.lse);
+  call.limitCount("heads of queries", (double(lengths.requests) *
+                                           kMaxDecodeQueries +
+                                       batch.tokens()) *
+                                          batch.heads());
+  if (call.verdict.failed())
+    return;
+  if (args.has_policy && needsScores(args.policy))
+    return executeWithScores(call, problem, args);
+
+  bindTables(problem, *args.batch.block_tables);
+  limitQueries(lengths);
+  lengths.queries.tighten(args.batch.cu_seqlens_q ? batch.tokens()
+                                                  : lengths.queriesEach,
+                          "the rows of 'q'");
+  lengths.keys.tighten(kMaxDecodeKeys, "the most that one request can have");
+  problem.pageSize = Divisor::of(batch.pageSize());
+  problem.blockSize = Divisor::of(lengths.blockSize);
+  problem.groupSize = Divisor::of(batch.groupSize());
+  problem.kvHeads = Divisor::of(batch.kvHeads());
+  problem.policy = args.policy;
+  problem.keepsAll = !args.has_policy;
+  problem.runBits = std::countr_zero(unsigned(
+      kDecodeTileKeys | batch.pageSize() |
+      (args.has_policy || args.blocks ? lengths.blockSize : 0)));
+  problem.scale = args.has_scale ? args.scale : batch.defaultScale();
+  problem.variant = args.variant;
+  problem.splitSize = args.split_size;
+  problem.maxClusterSize = args.max_cluster_size;
+
+  int64_t blockSize = lengths.blockSize;
+  int64_t kept = args.has_policy ? mostKept(args.policy, lengths.blockSize) : INT32_MAX;
+  problem.mostPlaces = int(
+      args.blocks ? problem.lists.width * blockSize
+                  : std::min(std::min(kept, lengths.keys.value) * blockSize,
+                             lengths.keys.value));
+  if (args.block_offsets)
+    usualBlocks = ceilDiv(problem.lists.width, std::max(lengths.requests, 1));
+  problem.usualPlaces =
+      int(std::min<int64_t>(problem.mostPlaces, usualBlocks * blockSize));
+  problem.plan = call.allocatePlan(lengths.requests, 0, 0);
+  allocateParts(call, problem);
+  call.run(problem, lengths, lastPageOf(batch.pages()));
+}
+
+/// Scores, selects and attends, with the scores and lists in the workspace.
+static void executeWithScores(Call &call, const DecodeProblem &problem,
+                              const SparseAttnPagedDecodeArgs &args) {
+  int blockSize = args.batch.block_size;
+  int64_t requests = problem.lengths.requests, heads = problem.batch.kvHeads();
+  int64_t columns = problem.lengths.maxKeyBlocks();
+  int64_t width = sparseAttnPolicyMostKept(&args.policy, blockSize, columns);
+  int64_t scoresShape[] = {requests, heads, columns};
+  int64_t blocksShape[] = {requests, heads, width};
+  DLTensor scores = call.allocateTensor(kF32, scoresShape);
+  DLTensor blocks = call.allocateTensor(kI32, blocksShape);
+  DLTensor counts = call.allocateTensor(kI32, {blocksShape, 2});
+
+  SparseAttnQuestScoresArgs score = sparseAttnQuestScoresDefaults();
+  score.batch = args.batch;
+  score.batch.v_cache = nullptr;
+  score.page_summaries = args.page_summaries;
+  score.scores = &scores;
+
+  SparseAttnSelectDecodeArgs select = sparseAttnSelectDecodeDefaults();
+  select.scores = &scores;
+  select.seq_lens = args.batch.seq_lens;
+  select.cu_seqlens_q = args.batch.cu_seqlens_q;
+  select.blocks = &blocks;
+  select.block_counts = &counts;
+  select.block_size = blockSize;
+  select.policy = args.policy;
+
+  SparseAttnPagedDecodeArgs listed = args;
+  listed.blocks = &blocks;
+  listed.block_counts = &counts;
+  listed.has_policy = false;
+  listed.page_summaries = nullptr;
+
+  call.runSteps([&](const SparseAttnContext &context) {
+    Call scoring(call.verdict, context), selecting = scoring, last = scoring;
+    executeQuest(scoring, score);
+    selectBlocks(selecting, select, problem.lengths.queriesEach);
+    attend(last, listed, usualKept(args.policy, blockSize));
+  });
+}
+
+static void executeMerge(Call &call, const SparseAttnMergeStatesArgs &args) {
+  MergeProblem problem;
+  for (int &i = problem.count;
+       i < SPARSE_ATTN_MAX_MERGED && args.partial_out[i]; ++i)
+    problem.stacks[i] = {
+        call.view<const char, 4>("partial_out", args.partial_out[i],
+                                 /*alignedRows=*/true),
+        call.view<const float, 3>("partial_lse", args.partial_lse[i])};
+  problem.out = call.view<char, 3>("out", args.out, /*alignedRows=*/true);
+  problem.lse = call.view<float, 2>("lse", args.lse);
+  problem.type = floatTypeOf(*args.out);
+  auto [tokens, heads, channels] = problem.out.size;
+  call.limitCount("vectors of 8 channels",
+                  double(tokens) * heads * channels / MergeProblem::kChannels);
+  call.run(problem, Lengths());
+}
+
+SparseAttnStatus sparseAttnPagedDecode(const SparseAttnContext *context,
+                                       const SparseAttnPagedDecodeArgs *args) {
+  return enter("paged_decode", context, args,
+               [](Call &call, const SparseAttnPagedDecodeArgs &with) {
+                 attend(call, with);
+               });
+}
+
+SparseAttnStatus sparseAttnMergeStates(const SparseAttnContext *context, const SparseAttnMergeStatesArgs *args) {
+  return enter("merge_states", context, args, executeMerge);
+}
+
+SparseAttnStatus sparseAttnQuestScores(const SparseAttnContext *context, const SparseAttnQuestScoresArgs *args) {
+  return enter("quest_scores", context, args, executeQuest);
+}
+
+SparseAttnStatus sparseAttnSelectDecode(const SparseAttnContext *context, const SparseAttnSelectDecodeArgs *args) {
+  return enter("select_decode", context, args, executeSelect);
+}
+
+SparseAttnStatus sparseAttnSelectList(const SparseAttnContext *context, const SparseAttnSelectListArgs *args) {
+  return enter("select_list", context, args, executeList);
+}
+
+SparseAttnStatus sparseAttnVerticalSlash(const SparseAttnContext *context, const SparseAttnVerticalSlashArgs *args) {
+  return enter("vertical_slash", context, args, executeVerticalSlash);
+}

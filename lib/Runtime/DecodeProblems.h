@@ -1,0 +1,280 @@
+//===- DecodeProblems.h - Decode, its scores and its merges -----*- C++ -*-===//
+
+#ifndef SPARSEATTN_LIB_RUNTIME_DECODEPROBLEMS_H
+#define SPARSEATTN_LIB_RUNTIME_DECODEPROBLEMS_H
+
+#include "Batch.h"
+#include "Mixture.h"
+
+#include <cstring>
+
+namespace sparse_attn {
+
+/// The NaN in f32 scores that marks bad data. Arithmetic never yields it.
+inline constexpr uint32_t kPoisonedQuestScore = 0xffa50000;
+/// A position far after every query, but short of overflow.
+inline constexpr int kNoKey = kMaxDecodeKeys + (kMaxDecodeKeys >> 1);
+
+/// The blocks that each request and KV head attends to.
+struct BlockLists {
+  /// With no `begins`, lists start at 0; with no `ends`, they are whole rows.
+  IndexView ids, begins, ends;
+  int64_t requestStride = 0, headStride = 0, endsHeadStride = 0;
+  /// The last dimension of `ids`.
+  int width = 0;
+  bool isPresent = false;
+};
+
+/// One KV head of one request. The blocks that it attends to lie end to end in
+/// a row of places, each of which holds one key or none.
+struct DecodeTask {
+  int index = 0, kvHead = 0;
+  Request request;
+  int places = 0;
+  /// With no list, `gap` keys are skipped after the first `firstKeys`.
+  int firstKeys = 0, gap = 0;
+  /// Its entries of the lists.
+  int64_t list = 0;
+  int entries = 0;
+
+  SPARSE_ATTN_SHARED int firstPosition() const {
+    return request.keys - request.queries;
+  }
+  SPARSE_ATTN_SHARED int tiles() const {
+    return (places + kDecodeTileKeys - 1) / kDecodeTileKeys;
+  }
+};
+
+/// Where the GPU keeps the parts of tasks that it splits.
+struct DecodeParts {
+  /// The most blocks that share a batch, unless the parts have a fixed size.
+  static constexpr int kMostBlocks = 264;
+
+  /// A task whose parts must be merged.
+  struct Merge {
+    int parts, kvHead, firstQuery, queries;
+    /// ALiBi's origin, less the position of the first query.
+    int lead;
+  };
+
+  Merge *merges = nullptr;
+  /// [slots, rows, D], and each row's top and sum as [slots, rows, 2].
+  View<float, 3> values, totals;
+};
+
+struct DecodeProblem {
+  Batch batch;
+  Lengths lengths;
+  /// Only its fault is used.
+  Plan plan;
+  Divisor pageSize, blockSize, groupSize, kvHeads;
+  /// From a request's row of the tables to that of a head, and from K's to V's.
+  int64_t tableHeadStride = 0, tableValueStride = 0;
+  bool hasLengthsPerHead = false;
+  BlockLists lists;
+  /// Selects in place of the lists, unless `keepsAll`.
+  SparseAttnPolicy policy = {};
+  bool keepsAll = true;
+  const float *alibiSlopes = nullptr;
+  float scale = 0;
+  View<Half, 3> out;
+  View<float, 2> lse;
+
+  SparseAttnDecodeVariant variant = SparseAttnDecodeAuto;
+  /// No task has more than `mostPlaces`, and few more than `usualPlaces`.
+  int mostPlaces = 0, usualPlaces = 0;
+  int splitSize = 0, maxClusterSize = 0;
+  /// Aligned runs of 2^`runBits` places lie in one block and one page.
+  int runBits = 0;
+  DecodeParts parts;
+
+  SPARSE_ATTN_SHARED int tasks() const {
+    return lengths.requests * kvHeads.value;
+  }
+  /// The most rows that a task has: one for each query and head of its group.
+  int mostRows() const { return int(lengths.queries.value) * groupSize.value; }
+
+  struct Loaded {
+    Lengths::Cells::Loaded lengths;
+    IndexCell::Loaded listBegin, listEnd;
+  };
+  /// Where the numbers of a task are.
+  struct Cells {
+    int index, kvHead;
+    Lengths::Cells lengths;
+    IndexCell listBegin, listEnd;
+    int64_t list;
+
+    SPARSE_ATTN_SHARED Loaded load() const {
+      return {lengths.load(), listBegin.load(), listEnd.load()};
+    }
+  };
+  SPARSE_ATTN_SHARED Cells locate(int number) const {
+    auto [index, kvHead] = kvHeads.divide(number);
+    return {index,
+            kvHead,
+            lengths.locate(index, hasLengthsPerHead ? kvHead : 0),
+            lists.begins.cell(index, /*exists=*/true, /*absent=*/0),
+            lists.ends.cell(listEndOf(index, kvHead), /*exists=*/true, lists.width),
+            index * lists.requestStride + kvHead * lists.headStride};
+  }
+
+  /// A bad task has no queries and no places.
+  SPARSE_ATTN_SHARED DecodeTask interpret(const Cells &cells, const Loaded &loaded) const {
+    DecodeTask task = {cells.index, cells.kvHead, lengths.interpret(loaded.lengths)};
+    Request &request = task.request;
+    uint32_t begin = loaded.listBegin.get(), end = loaded.listEnd.get();
+    if (request.queries && ((begin > end) | (end > uint32_t(lists.width)))) {
+      request.bad = true;
+      request.queries = 0;
+    }
+    task.list = cells.list + begin;
+    task.entries = request.queries ? int(end - begin) : 0;
+    task.places = lists.isPresent   ? task.entries * blockSize.value
+                  : request.queries ? request.keys
+                                    : 0;
+    if (!keepsAll && task.places)
+      skipUnkept(task);
+    return task;
+  }
+  SPARSE_ATTN_SHARED DecodeTask load(int number) const {
+    Cells cells = locate(number);
+    return interpret(cells, cells.load());
+  }
+
+  /// Says what is bad about a task.
+  SPARSE_ATTN_SHARED Fault explain(int index, int kvHead) const {
+    Request request;
+    if (Fault fault = lengths.read(index, request, hasLengthsPerHead ? kvHead : 0))
+      return fault;
+    return checkRange(lists.begins.data ? Fault::ListOffset : Fault::ListCount,
+                      index, lists.begins.data ? lists.begins[index] : 0,
+                      lists.ends[listEndOf(index, kvHead)], lists.width);
+  }
+
+  /// The key at `offset` in a listed block, or `kNoKey`.
+  SPARSE_ATTN_SHARED int keyInBlock(const DecodeTask &task, uint32_t block,
+                                    int offset) const {
+    uint64_t key = uint64_t(block) * uint32_t(blockSize.value) + uint32_t(offset);
+    return key < uint32_t(task.request.keys) ? int(key) : kNoKey;
+  }
+  /// The key at a place of a task that has no list.
+  SPARSE_ATTN_SHARED static int keyInRanges(const DecodeTask &task, int place) {
+    return place < task.firstKeys ? place : place + task.gap;
+  }
+
+  /// Where the task's table for K or for V starts.
+  SPARSE_ATTN_SHARED int64_t tableOf(int index, int kvHead, bool isValues) const {
+    return index * batch.blockTables.rowStride +
+           kvHead * tableHeadStride + (isValues ? tableValueStride : 0);
+  }
+
+  /// The row of K or V that holds a key, or null if its page is bad.
+  template <typename Report>
+  SPARSE_ATTN_SHARED const Half *rowOf(int index, int kvHead, int key,
+                                       bool isValues, Report report) const {
+    auto [entry, offset] = pageSize.divide(key);
+    int page = checkPage(batch.blockTables[tableOf(index, kvHead, isValues) + entry],
+                         batch.pages(), index, entry, report);
+    return page < 0 ? nullptr : (isValues ? batch.v : batch.k).at(page, kvHead, offset);
+  }
+
+private:
+  SPARSE_ATTN_SHARED int64_t listEndOf(int index, int kvHead) const {
+    return index * lists.ends.rowStride + kvHead * lists.endsHeadStride;
+  }
+
+  SPARSE_ATTN_SHARED void skipUnkept(DecodeTask &task) const {
+    int keys = task.request.keys;
+    auto [firstEnd, recentBegin] = KeptRanges::get(
+        policy,
+        decodeGeometry(task.request, blockSize));
+    auto keysBefore = [&](int block) {
+      return int(std::min<int64_t>(int64_t(block) * blockSize.value, keys));
+    };
+    task.firstKeys = keysBefore(firstEnd);
+    task.gap = keysBefore(std::max(recentBegin, firstEnd)) - task.firstKeys;
+    task.places -= task.gap;
+  }
+};
+
+/// With q split into its negative and positive channels, a page's bound is the
+/// product of those with its minima and maxima.
+struct QuestProblem {
+  /// Its caches have only their shape.
+  Batch batch;
+  Lengths lengths;
+  Plan plan;
+  Divisor pageSize, groupSize;
+  int tablePages = 0;
+  View<const Half, 4> summaries;
+  View<float, 3> scores;
+
+  /// The columns that have a score; all others are -inf.
+  SPARSE_ATTN_SHARED int pagesOf(const Request &request) const {
+    return request.queries ? pageSize.divideUp(request.keys) : 0;
+  }
+};
+
+struct MergeProblem {
+  /// What one thread merges.
+  static constexpr int kChannels = 8;
+
+  /// Strides are in elements of `type`.
+  struct Stack {
+    View<const char, 4> out;
+    View<const float, 3> lse;
+  };
+  Stack stacks[SPARSE_ATTN_MAX_MERGED];
+  int count = 0;
+  View<char, 3> out;
+  View<float, 2> lse;
+  FloatType type = FloatType::F32;
+
+  SPARSE_ATTN_SHARED int items() const {
+    return out.size[0] * out.size[1] * (out.size[2] / kChannels);
+  }
+
+  template <typename Element>
+  SPARSE_ATTN_SHARED void merge(int item) const {
+    int vectors = out.size[2] / kChannels, row = item / vectors;
+    int token = row / out.size[1], head = row % out.size[1];
+    int channel = item % vectors * kChannels;
+    Element elements[kChannels];
+    Mixture<kChannels> whole;
+    for (int s = 0; s < count; ++s) {
+      const Stack &stack = stacks[s];
+      for (int i = 0; i < stack.out.size[0]; ++i) {
+        Mixture<kChannels> part = {*stack.lse.at(i, token, head), 1};
+        memcpy(elements, rowAt<const Element>(stack.out, i, token, head, channel),
+               sizeof(elements));
+        for (int c = 0; c < kChannels; ++c)
+          part.values[c] = float(elements[c]);
+        if (!std::isinf(part.top))
+          whole.add(part);
+      }
+    }
+    for (int c = 0; c < kChannels; ++c)
+      elements[c] = Element(whole.output(c));
+    memcpy(rowAt<Element>(out, token, head, channel), elements,
+           sizeof(elements));
+    if (lse.data && channel == 0)
+      *lse.at(token, head) = whole.lse();
+  }
+
+private:
+  template <typename Element, typename Bytes, int Rank, typename... Indices>
+  SPARSE_ATTN_SHARED static Bytes *rowAt(const View<Bytes, Rank> &view,
+                                         Indices... indices) {
+    Bytes *row = view.data + (view.at(indices...) - view.data) *
+                                 int64_t(sizeof(Element));
+#ifdef __CUDA_ARCH__
+    row = static_cast<Bytes *>(__builtin_assume_aligned(row, 16));
+#endif
+    return row;
+  }
+};
+
+} // namespace sparse_attn
+
+#endif // SPARSEATTN_LIB_RUNTIME_DECODEPROBLEMS_H
