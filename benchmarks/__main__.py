@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import overhead, prefill, selection, top_k
+from benchmarks import cache, decode, overhead, prefill, selection, top_k
 from benchmarks.harness import Card, measure
 from benchmarks.report import write_report
 
@@ -16,6 +16,9 @@ SUITES = {
     "selection": selection.races,
     "top_k": top_k.races,
     "top_k_corners": top_k.corner_races,
+    "decode": decode.races,
+    "decode_corners": decode.corner_races,
+    "cache": cache.races,
     "overhead": overhead.races,
 }
 

@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NoReturn
 
 import torch
 from torch import Tensor
@@ -62,6 +62,11 @@ def host_timer(call: Call, calls: int = 1) -> Callable[[], float]:
 
 def timer_for(device: str, on_gpu: Timer = device_timer) -> Timer:
     return host_timer if device == "cpu" else on_gpu
+
+
+def stated_only() -> NoReturn:
+    """Stands for a peer that is never run here."""
+    raise ImportError
 
 
 @dataclass

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 import sparse_attn
+from benchmarks.decode import QUEST_DECODE
 from benchmarks.harness import Contender, Race, host_timer
+from benchmarks.paged import Caches
 from benchmarks.prefill import STEM_PREFILL
 from benchmarks.selection import with_topk
 from benchmarks.stated import shape_name
@@ -37,6 +39,11 @@ def _race_on(prompt: Prompt) -> Race:
     best = Scores(prompt.device, [2048] * 8, 1024)
     stem_error = partial(prompt.error, mask=mask)
     program = sparse_attn.compile(STEM_PREFILL)
+    caches = Caches(prompt.device, [prompt.tokens])
+    layer, paging = caches.layers[0], (caches.tables, caches.seq_lens, caches.offsets)
+    new = (cache[caches.tables[:, -1], :, -1] for cache in layer[:2])
+    decode = partial(sparse_attn.paged_decode, caches.q, layer.k, layer.v, *paging)
+    step = partial(sparse_attn.compile(QUEST_DECODE), caches.q, *new, *layer, *paging)
     contenders = [
         entry("paged_prefill", prompt.error, attend),
         entry("paged_prefill with out", prompt.error, partial(attend, out=out)),
@@ -53,6 +60,8 @@ def _race_on(prompt: Prompt) -> Race:
         entry("stem_scores", score_error, partial(sparse_attn.stem_scores, *batch)),
         entry("paged_prefill with Stem", stem_error, partial(attend, **stem)),
         entry("compiled Stem program", stem_error, partial(program, *batch, lengths)),
+        entry("paged_decode", caches.error, decode),
+        entry("compiled Quest step", caches.error, step),
         # Hosts differ by half or more, so here is the least that PyTorch itself takes.
         Contender("torch.neg", lambda: prompt.q.neg, lambda x: float((x + prompt.q).norm())),
     ]

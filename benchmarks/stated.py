@@ -32,10 +32,20 @@ _TOP_K_MICROSECONDS: dict[str, list[tuple[float, float]]] = {
     "4096 x 32K": [(463, 450), (305, 285), (751, 738)],
 }
 
+DECODE_PEERS = ("FlashAttention 3 decode, page 16", "hpc-ops decode, page 64")
+_DECODE_MICROSECONDS: dict[str, list[tuple[float, float]]] = {
+    "1 x 4K": [(19.7, 22.7), (15.8, 14.6)],
+    "8 x 4K": [(57.1, 46.1), (56.4, 43.3)],
+    "64 x 4K": [(366, 290), (367, 257)],
+    "1 x 128K": [(191, 144), (184, 129)],
+    "8 x 128K": [(1429, 1239), (1408, 954)],
+}
+
 
 def stated_milliseconds(card: str, peer: str, shape: str) -> float | None:
-    if card in _CARDS and peer in TOP_K_PEERS and shape in _TOP_K_MICROSECONDS:
-        return _TOP_K_MICROSECONDS[shape][TOP_K_PEERS.index(peer)][_CARDS.index(card)] / 1e3
+    for peers, table in (TOP_K_PEERS, _TOP_K_MICROSECONDS), (DECODE_PEERS, _DECODE_MICROSECONDS):
+        if card in _CARDS and peer in peers and shape in table:
+            return table[shape][peers.index(peer)][_CARDS.index(card)] / 1e3
     times = dict(zip(_SHAPES, _MILLISECONDS.get(peer, []), strict=False)).get(shape)
     return times[_CARDS.index(card)] if times and card in _CARDS else None
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 import sparse_attn
-from benchmarks.harness import Call, Contender, Race, graph_timer, timer_for
+from benchmarks.harness import Call, Contender, Race, graph_timer, stated_only, timer_for
 from benchmarks.stated import TOP_K_PEERS, shape_name
 
 WIDTH = 2**18
@@ -74,9 +74,6 @@ class Scores:
 
             zeros = torch.zeros_like(self.seq_lens)
             return lambda logits: top_k_ragged_transform(logits, zeros, self.seq_lens, self.k)
-
-        def stated_only() -> Callable[[Tensor], Tensor]:
-            raise ImportError
 
         def topk(logits: Tensor) -> Tensor:
             return logits[:, : self.longest].topk(self.k, sorted=False).indices

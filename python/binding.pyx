@@ -1,6 +1,6 @@
 """Passes PyTorch tensors to the C ABI through DLPack. The runtime checks them.
 
-Each op takes its outputs, and then the arguments of its schema in `_ops.py`.
+Each op takes its outputs, and then the arguments of its schema in the package.
 """
 
 cimport cython
@@ -8,7 +8,7 @@ from cython.operator cimport dereference
 from cpython.number cimport PyNumber_Index
 from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetPointer
-from libc.stdint cimport int32_t, int64_t, uint32_t, uintptr_t
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint32_t, uintptr_t
 from libc.string cimport memset
 from libcpp.deque cimport deque
 from libcpp.memory cimport unique_ptr
@@ -126,6 +126,8 @@ def is_watched(tuple values):
                 return True
         elif PyObject_TypeCheck(value, <PyTypeObject *>PlainTensor):
             return True
+        elif type(value) is list and is_watched(tuple(value)):
+            return True
     return dispatch_modes() > 0 or is_tracing()
 
 
@@ -142,6 +144,19 @@ cdef int32_t integer(str name, value) except? -1:
 
 cdef int64_t bound(str name, value) except? -1:
     return SPARSE_ATTN_NO_BOUND if value is None else integer(name, value)
+
+
+cdef int32_t optional_size(str name, value) except? -1:
+    """The runtime reads 0 as an option that is left out."""
+    if value is not None and integer(name, value) == 0:
+        raise ValueError(f"'{name}' must be at least 1, but is 0")
+    return 0 if value is None else value
+
+
+cdef int choice(str name, value, tuple options) except -1:
+    if value not in options:
+        raise ValueError(f"'{name}' must be one of {options}, but is {value!r}")
+    return options.index(value)
 
 
 cdef int rule_length = RULE_LENGTH
@@ -241,17 +256,15 @@ def stem_tpd(outputs, tuple values):
     call.run(<Op>sparseAttnStemTpd, &args, validate)
 
 
-def paged_prefill(outputs, tuple values):
-    cdef Call call = Call.__new__(Call)
-    cdef SparseAttnPagedPrefillArgs args = sparseAttnPagedPrefillDefaults()
-    set_batch(call, &args.batch, values)
-    (mask, policy, num_prompt_tokens, alibi_slopes, scale, args.lambda_mag, return_lse,
-     validate) = values[10:]
-    args.mask = call.borrow("mask", mask)
-    args.num_prompt_tokens = call.borrow("num_prompt_tokens", num_prompt_tokens)
+ctypedef fused AttentionArgs:
+    SparseAttnPagedPrefillArgs
+    SparseAttnPagedDecodeArgs
+
+
+cdef int set_attention(Call call, AttentionArgs *args, outputs, policy, alibi_slopes, scale) except -1:
     args.alibi_slopes = call.borrow("alibi_slopes", alibi_slopes)
     args.out = call.borrow("out", outputs[0])
-    if return_lse:
+    if len(outputs) > 1:
         args.lse = call.borrow("lse", outputs[1])
     if scale is not None:
         args.has_scale = True
@@ -259,13 +272,160 @@ def paged_prefill(outputs, tuple values):
     if policy is not None:
         args.has_policy = True
         set_policy(&args.policy, policy)
+    return 0
+
+
+def paged_prefill(outputs, tuple values):
+    cdef Call call = Call.__new__(Call)
+    cdef SparseAttnPagedPrefillArgs args = sparseAttnPagedPrefillDefaults()
+    set_batch(call, &args.batch, values)
+    mask, policy, num_prompt_tokens, alibi_slopes, scale, args.lambda_mag, _, validate = values[10:]
+    args.mask = call.borrow("mask", mask)
+    args.num_prompt_tokens = call.borrow("num_prompt_tokens", num_prompt_tokens)
+    set_attention(call, &args, outputs, policy, alibi_slopes, scale)
     call.run(<Op>sparseAttnPagedPrefill, &args, validate)
 
 
-cdef int choice(str name, value, tuple options) except -1:
-    if value not in options:
-        raise ValueError(f"'{name}' must be one of {options}, but is {value!r}")
-    return options.index(value)
+def paged_decode(outputs, tuple values):
+    cdef Call call = Call.__new__(Call)
+    cdef SparseAttnPagedDecodeArgs args = sparseAttnPagedDecodeDefaults()
+    set_batch(call, &args.batch, values)
+    (blocks, block_counts, block_offsets, policy, page_summaries, alibi_slopes, scale,
+     usual_blocks, split_size, variant, _, validate) = values[10:]
+    args.blocks = call.borrow("blocks", blocks)
+    args.block_counts = call.borrow("block_counts", block_counts)
+    args.block_offsets = call.borrow("block_offsets", block_offsets)
+    args.page_summaries = call.borrow("page_summaries", page_summaries)
+    args.usual_blocks = bound("usual_blocks", usual_blocks)
+    args.split_size = optional_size("split_size", split_size)
+    args.variant = <SparseAttnDecodeVariant>choice(
+        "variant", variant, (None, "one_pass", "split", "adaptive"))
+    set_attention(call, &args, outputs, policy, alibi_slopes, scale)
+    call.run(<Op>sparseAttnPagedDecode, &args, validate)
+
+
+def quest_scores(outputs, tuple values):
+    cdef Call call = Call.__new__(Call)
+    cdef SparseAttnQuestScoresArgs args = sparseAttnQuestScoresDefaults()
+    set_batch(call, &args.batch, values)
+    page_summaries, validate = values[10:]
+    args.page_summaries = call.borrow("page_summaries", page_summaries)
+    args.scores = call.borrow("out", outputs[0])
+    call.run(<Op>sparseAttnQuestScores, &args, validate)
+
+
+def merge_states(outputs, tuple values):
+    cdef Call call = Call.__new__(Call)
+    cdef SparseAttnMergeStatesArgs args = sparseAttnMergeStatesDefaults()
+    parts, sums = values
+    if len(parts) > SPARSE_ATTN_MAX_MERGED or len(parts) != len(sums):
+        raise ValueError(
+            f"merge_states: takes up to {SPARSE_ATTN_MAX_MERGED} 'partial_out' and as many "
+            f"'partial_lse', but has {len(parts)} and {len(sums)}")
+    for i in range(len(parts)):
+        args.partial_out[i] = call.borrow("partial_out", parts[i])
+        args.partial_lse[i] = call.borrow("partial_lse", sums[i])
+    args.out = call.borrow("out", outputs[0])
+    args.lse = call.borrow("lse", outputs[1])
+    call.run(<Op>sparseAttnMergeStates, &args, False)
+
+
+def most_kept(rules, block_size):
+    cdef SparseAttnPolicy policy
+    memset(&policy, 0, sizeof(policy))
+    set_policy(&policy, rules)
+    return sparseAttnPolicyMostKept(&policy, integer("block_size", block_size), INT32_MAX)
+
+
+def select_decode(outputs, tuple values):
+    cdef Call call = Call.__new__(Call)
+    cdef SparseAttnSelectDecodeArgs args = sparseAttnSelectDecodeDefaults()
+    scores, seq_lens, cu_seqlens_q, policy, block_size, validate = values
+    args.scores = call.borrow("scores", scores)
+    args.seq_lens = call.borrow("seq_lens", seq_lens)
+    args.cu_seqlens_q = call.borrow("cu_seqlens_q", cu_seqlens_q)
+    args.blocks = call.borrow("out", outputs[0])
+    args.block_counts = call.borrow("block_counts", outputs[1])
+    args.block_size = integer("block_size", block_size)
+    set_policy(&args.policy, policy)
+    call.run(<Op>sparseAttnSelectDecode, &args, validate)
+
+
+cdef int set_list(Call call, SparseAttnList *given, outputs, tuple values) except -1:
+    given.available_blocks = call.borrow("available_blocks", values[0])
+    given.counts = call.borrow("counts", values[1])
+    given.query_chunk_idx = call.borrow("query_chunk_idx", values[2])
+    given.blocks = call.borrow("out", outputs[0])
+    given.block_counts = call.borrow("block_counts", outputs[1])
+    return 0
+
+
+def select_list(outputs, tuple values):
+    cdef Call call = Call.__new__(Call)
+    cdef SparseAttnSelectListArgs args = sparseAttnSelectListDefaults()
+    set_list(call, &args.list, outputs, values)
+    policy, scores, validate = values[3:]
+    args.scores = call.borrow("scores", scores)
+    set_policy(&args.policy, policy)
+    call.run(<Op>sparseAttnSelectList, &args, validate)
+
+
+def vertical_slash(outputs, tuple values):
+    cdef Call call = Call.__new__(Call)
+    cdef SparseAttnVerticalSlashArgs args = sparseAttnVerticalSlashDefaults()
+    set_list(call, &args.list, outputs, values)
+    sinks, window, threshold, validate = values[3:]
+    args.num_sink_blocks = integer("num_sink_blocks", sinks)
+    args.local_window_blocks = integer("local_window_blocks", window)
+    args.threshold_blocks = integer("threshold_blocks", threshold)
+    call.run(<Op>sparseAttnVerticalSlash, &args, validate)
+
+
+def gather_kv_page_offsets(outputs, tuple values):
+    cdef Call call = Call.__new__(Call)
+    cdef SparseAttnGatherArgs args = sparseAttnGatherDefaults()
+    pages, seq_lens, indices, offsets, tokens_per_page, index_block_size, validate = values
+    args.kv_page_offsets = call.borrow("kv_page_offsets", pages)
+    args.seq_lens = call.borrow("seq_lens", seq_lens)
+    args.indices = call.borrow("indices", indices)
+    args.offsets = call.borrow("offsets", offsets)
+    args.tables = call.borrow("out", outputs[0])
+    args.lengths = call.borrow("lengths", outputs[1])
+    args.tokens_per_page = integer("tokens_per_page", tokens_per_page)
+    args.index_block_size = optional_size("index_block_size", index_block_size)
+    call.run(<Op>sparseAttnGatherKvPageOffsets, &args, validate)
+
+
+cdef int set_cache(Call call, SparseAttnCache *cache, tuple values) except -1:
+    cache.k_cache = call.borrow("k_cache", values[0])
+    cache.v_cache = call.borrow("v_cache", values[1])
+    cache.page_summaries = call.borrow("page_summaries", values[2])
+    cache.block_tables = call.borrow("block_tables", values[3])
+    cache.seq_lens = call.borrow("seq_lens", values[4])
+    return 0
+
+
+def append_kv_cache(outputs, tuple values):
+    cdef Call call = Call.__new__(Call)
+    cdef SparseAttnAppendArgs args = sparseAttnAppendDefaults()
+    set_cache(call, &args.cache, values)
+    k, v, cu_seqlens_q, validate = values[5:]
+    args.k = call.borrow("k", k)
+    args.v = call.borrow("v", v)
+    args.cu_seqlens_q = call.borrow("cu_seqlens_q", cu_seqlens_q)
+    call.run(<Op>sparseAttnAppendKvCache, &args, validate)
+
+
+def compact_kv_cache(outputs, tuple values):
+    cdef Call call = Call.__new__(Call)
+    cdef SparseAttnCompactArgs args = sparseAttnCompactDefaults()
+    set_cache(call, &args.cache, values)
+    indices, offsets, dst_block_tables, validate = values[5:]
+    args.sparse_kv_indices = call.borrow("sparse_kv_indices", indices)
+    args.sparse_kv_offsets = call.borrow("sparse_kv_offsets", offsets)
+    args.dst_block_tables = call.borrow("dst_block_tables", dst_block_tables)
+    args.new_seq_lens = call.borrow("out", outputs[0])
+    call.run(<Op>sparseAttnCompactKvCache, &args, validate)
 
 
 cdef int set_rows(Call call, SparseAttnTopKRows *rows, outputs, tuple values) except -1:

@@ -9,6 +9,7 @@ from libcpp.vector cimport vector
 
 cdef extern from "SparseAttn/Runtime/Runtime.h" nogil:
     const int64_t SPARSE_ATTN_NO_BOUND
+    const int SPARSE_ATTN_MAX_MERGED
 
     ctypedef enum DLDeviceType:
         kDLCPU
@@ -58,6 +59,7 @@ cdef extern from "SparseAttn/Runtime/Runtime.h" nogil:
         bool diagonal
         SparseAttnTopK *top_k
     void sparseAttnPolicyUnite(SparseAttnPolicy *, const SparseAttnPolicy *)
+    int64_t sparseAttnPolicyMostKept(const SparseAttnPolicy *, int32_t, int64_t)
 
     ctypedef const DLTensor *Tensor "const DLTensor *"
 
@@ -125,6 +127,86 @@ cdef extern from "SparseAttn/Runtime/Runtime.h" nogil:
     SparseAttnTopKPrefillArgs sparseAttnTopKPrefillDefaults()
     SparseAttnStatus sparseAttnTopKPerRowPrefill(
         const SparseAttnContext *, const SparseAttnTopKPrefillArgs *)
+
+    ctypedef enum SparseAttnDecodeVariant:
+        pass
+    ctypedef struct SparseAttnPagedDecodeArgs:
+        SparseAttnBatch batch
+        Tensor alibi_slopes, blocks, block_counts, block_offsets, page_summaries, out, lse
+        int64_t usual_blocks
+        float scale
+        SparseAttnDecodeVariant variant
+        int32_t split_size
+        bool has_scale, has_policy
+        SparseAttnPolicy policy
+    SparseAttnPagedDecodeArgs sparseAttnPagedDecodeDefaults()
+    SparseAttnStatus sparseAttnPagedDecode(
+        const SparseAttnContext *, const SparseAttnPagedDecodeArgs *)
+
+    ctypedef struct SparseAttnMergeStatesArgs:
+        Tensor *partial_out
+        Tensor *partial_lse
+        Tensor out, lse
+    SparseAttnMergeStatesArgs sparseAttnMergeStatesDefaults()
+    SparseAttnStatus sparseAttnMergeStates(
+        const SparseAttnContext *, const SparseAttnMergeStatesArgs *)
+
+    ctypedef struct SparseAttnQuestScoresArgs:
+        SparseAttnBatch batch
+        Tensor page_summaries, scores
+    SparseAttnQuestScoresArgs sparseAttnQuestScoresDefaults()
+    SparseAttnStatus sparseAttnQuestScores(
+        const SparseAttnContext *, const SparseAttnQuestScoresArgs *)
+
+    ctypedef struct SparseAttnSelectDecodeArgs:
+        Tensor scores, seq_lens, cu_seqlens_q, blocks, block_counts
+        int32_t block_size
+        SparseAttnPolicy policy
+    SparseAttnSelectDecodeArgs sparseAttnSelectDecodeDefaults()
+    SparseAttnStatus sparseAttnSelectDecode(
+        const SparseAttnContext *, const SparseAttnSelectDecodeArgs *)
+
+    ctypedef struct SparseAttnList:
+        Tensor available_blocks, counts, query_chunk_idx, blocks, block_counts
+
+    ctypedef struct SparseAttnSelectListArgs:
+        SparseAttnList list
+        Tensor scores
+        SparseAttnPolicy policy
+    SparseAttnSelectListArgs sparseAttnSelectListDefaults()
+    SparseAttnStatus sparseAttnSelectList(
+        const SparseAttnContext *, const SparseAttnSelectListArgs *)
+
+    ctypedef struct SparseAttnVerticalSlashArgs:
+        SparseAttnList list
+        int32_t num_sink_blocks, local_window_blocks, threshold_blocks
+    SparseAttnVerticalSlashArgs sparseAttnVerticalSlashDefaults()
+    SparseAttnStatus sparseAttnVerticalSlash(
+        const SparseAttnContext *, const SparseAttnVerticalSlashArgs *)
+
+    ctypedef struct SparseAttnGatherArgs:
+        Tensor kv_page_offsets, seq_lens, indices, offsets, tables, lengths
+        int32_t tokens_per_page, index_block_size
+    SparseAttnGatherArgs sparseAttnGatherDefaults()
+    SparseAttnStatus sparseAttnGatherKvPageOffsets(
+        const SparseAttnContext *, const SparseAttnGatherArgs *)
+
+    ctypedef struct SparseAttnCache:
+        Tensor k_cache, v_cache, page_summaries, block_tables, seq_lens
+
+    ctypedef struct SparseAttnAppendArgs:
+        SparseAttnCache cache
+        Tensor k, v, cu_seqlens_q
+    SparseAttnAppendArgs sparseAttnAppendDefaults()
+    SparseAttnStatus sparseAttnAppendKvCache(
+        const SparseAttnContext *, const SparseAttnAppendArgs *)
+
+    ctypedef struct SparseAttnCompactArgs:
+        SparseAttnCache cache
+        Tensor sparse_kv_indices, sparse_kv_offsets, dst_block_tables, new_seq_lens
+    SparseAttnCompactArgs sparseAttnCompactDefaults()
+    SparseAttnStatus sparseAttnCompactKvCache(
+        const SparseAttnContext *, const SparseAttnCompactArgs *)
 
     ctypedef SparseAttnStatus (*SparseAttnEntry)(
         const SparseAttnContext *, const DLTensor *, DLTensor *) noexcept

@@ -25,11 +25,19 @@ static llvm::Error defineRuntime(orc::LLJIT &jit) {
                                           llvm::JITSymbolFlags::Exported};
   };
 #define ADD(function) add(#function, &(function))
+  ADD(sparseAttnAppendKvCache);
   ADD(sparseAttnAssert);
   ADD(sparseAttnBindTensor);
+  ADD(sparseAttnCompactKvCache);
+  ADD(sparseAttnGatherKvPageOffsets);
+  ADD(sparseAttnMergeStates);
+  ADD(sparseAttnPagedDecode);
   ADD(sparseAttnPagedPrefill);
+  ADD(sparseAttnQuestScores);
   ADD(sparseAttnRunProgram);
   ADD(sparseAttnSelect);
+  ADD(sparseAttnSelectDecode);
+  ADD(sparseAttnSelectList);
   ADD(sparseAttnStemScores);
   ADD(sparseAttnTopKPerRowDecode);
   ADD(sparseAttnTopKPerRowPrefill);

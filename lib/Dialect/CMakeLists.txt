@@ -1,7 +1,11 @@
 sparse_attn_add_mlir_library(SparseAttnDialect
   Attributes.cpp
+  CacheOps.cpp
+  DecodeOps.cpp
   Dialect.cpp
   OutputShapes.cpp
   PolicyOps.cpp
+  PrefillOps.cpp
   RuntimeCall.cpp
-  RuntimeOps.cpp)
+  RuntimeOps.cpp
+  TopKOps.cpp)

@@ -13,20 +13,23 @@
 using namespace mlir;
 using namespace sparse_attn;
 
-/// On tensors an op has no effects.
+/// On tensors an op has no effects, unless it updates a cache: that outlives
+/// the program, whether or not anything uses the result.
 static void
 getRuntimeOpEffects(RuntimeOp op,
                     SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
-  auto within = [](MutableOperandRange range, OpOperand &operand) {
-    return llvm::any_of(range, [&](OpOperand &o) { return &o == &operand; });
-  };
+  SmallVector<OpOperand *> written = op.getUpdatedOperands();
+  for (OpOperand *operand : written)
+    effects.emplace_back(MemoryEffects::Read::get(), operand);
+  for (MutableOperandRange range :
+       {op.getOutsMutable(), op.getScratchMutable()})
+    for (OpOperand &operand : range)
+      if (isa<MemRefType>(operand.get().getType()))
+        written.push_back(&operand);
   for (OpOperand &operand : op->getOpOperands()) {
-    if (!isa<MemRefType>(operand.get().getType()))
-      continue;
-    if (within(op.getOutsMutable(), operand) ||
-        within(op.getScratchMutable(), operand))
+    if (llvm::is_contained(written, &operand))
       effects.emplace_back(MemoryEffects::Write::get(), &operand);
-    else
+    else if (isa<MemRefType>(operand.get().getType()))
       effects.emplace_back(MemoryEffects::Read::get(), &operand);
   }
 }

@@ -1,6 +1,6 @@
 //===- OutputShapes.cpp - The shapes of outputs, as IR --------------------===//
 
-#include "SparseAttn/Dialect/Dialect.h"
+#include "RuntimeOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 
@@ -40,6 +40,15 @@ struct Sizes {
     return apply<arith::DivUIOp>(apply<arith::AddIOp>(tokens, slack),
                                  constant(int64_t(blockSize)));
   }
+  /// Those in the op's bound on keys, or else in its tables.
+  template <typename Op>
+  Value keyBlocks(Op op) const {
+    return blocks(op.getMaxSeqlenK()
+                      ? bound(op.getMaxSeqlenK())
+                      : apply<arith::MulIOp>(dim(op.getBlockTables(), 1),
+                                             dim(op.getKCache(), 2)),
+                  op.getBlockSize());
+  }
 };
 
 } // namespace
@@ -49,11 +58,7 @@ SmallVector<Value> StemScoresOp::buildOutputShape(OpBuilder &builder,
   Sizes sizes = {builder, getLoc()};
   Value requests = sizes.dim(getSeqLens(), 0), heads = sizes.dim(getQ(), 1);
   Value tokens = sizes.dim(getQ(), 0);
-  Value keys = getMaxSeqlenK()
-                   ? sizes.bound(getMaxSeqlenK())
-                   : sizes.apply<arith::MulIOp>(sizes.dim(getBlockTables(), 1),
-                                                sizes.dim(getKCache(), 2));
-  Value columns = sizes.blocks(keys, getBlockSize());
+  Value columns = sizes.keyBlocks(*this);
   if (rank == 3)
     return {heads, sizes.blocks(tokens, getBlockSize(), requests), columns};
   Value queries = getMaxSeqlenQ() ? sizes.bound(getMaxSeqlenQ()) : tokens;
@@ -104,4 +109,63 @@ SmallVector<Value> TopKPerRowDecodeOp::buildOutputShape(OpBuilder &builder,
 SmallVector<Value> TopKPerRowPrefillOp::buildOutputShape(OpBuilder &builder,
                                                          int64_t, Type) {
   return buildTopKShape(*this, builder);
+}
+
+SmallVector<Value> PagedDecodeOp::buildOutputShape(OpBuilder &builder,
+                                                   int64_t rank, Type) {
+  return Sizes{builder, getLoc()}.shape(getQ(), rank);
+}
+
+SmallVector<Value> QuestScoresOp::buildOutputShape(OpBuilder &builder, int64_t,
+                                                   Type) {
+  Sizes sizes = {builder, getLoc()};
+  return {sizes.dim(getSeqLens(), 0), sizes.dim(getKCache(), 1),
+          sizes.keyBlocks(*this)};
+}
+
+SmallVector<Value> MergeStatesOp::buildOutputShape(OpBuilder &builder,
+                                                   int64_t rank, Type) {
+  Value part = rank == 3 ? getPartialOut()[0] : getPartialLse()[0];
+  SmallVector<Value> shape = Sizes{builder, getLoc()}.shape(
+      part, cast<ShapedType>(part.getType()).getRank());
+  return {shape.end() - rank, shape.end()};
+}
+
+SmallVector<Value> SelectDecodeOp::buildOutputShape(OpBuilder &builder,
+                                                    int64_t rank, Type) {
+  Sizes sizes = {builder, getLoc()};
+  SmallVector<Value> shape = sizes.shape(getScores(), rank);
+  if (rank == 3)
+    shape[2] = sizes.apply<arith::MinUIOp>(
+        shape[2],
+        sizes.constant(mostKept(toPolicy(getPolicy()), int(getBlockSize()))));
+  return shape;
+}
+
+SmallVector<Value> SelectListOp::buildOutputShape(OpBuilder &builder,
+                                                  int64_t rank, Type) {
+  return Sizes{builder, getLoc()}.shape(getAvailableBlocks(), rank);
+}
+
+SmallVector<Value> VerticalSlashOp::buildOutputShape(OpBuilder &builder,
+                                                     int64_t rank, Type) {
+  return Sizes{builder, getLoc()}.shape(getAvailableBlocks(), rank);
+}
+
+SmallVector<Value> GatherKvPageOffsetsOp::buildOutputShape(OpBuilder &builder,
+                                                           int64_t rank, Type) {
+  Sizes sizes = {builder, getLoc()};
+  SmallVector<Value> shape = sizes.shape(getKvPageOffsets(), rank - 1);
+  shape.insert(shape.begin(), sizes.dim(getIndices(), 0));
+  return shape;
+}
+
+SmallVector<Value> AppendKvCacheOp::buildOutputShape(OpBuilder &, int64_t,
+                                                     Type) {
+  llvm_unreachable("the op has no outputs");
+}
+
+SmallVector<Value> CompactKvCacheOp::buildOutputShape(OpBuilder &builder,
+                                                      int64_t rank, Type) {
+  return Sizes{builder, getLoc()}.shape(getSeqLens(), rank);
 }

@@ -24,8 +24,10 @@ std::optional<DLDataType> sparse_attn::toDataType(Type element) {
   return std::nullopt;
 }
 
-Verdict RuntimeCall::verify() const {
-  SmallVector<int32_t> filled = words;
+void RuntimeCall::describe(function_ref<void(const void *)> body) const {
+  // Unlike a vector of words, this is aligned for any struct.
+  auto filled = std::make_unique<std::byte[]>(words.size_in_bytes());
+  std::memcpy(filled.get(), words.data(), words.size_in_bytes());
   SmallVector<DLTensor> described(tensors.size());
   for (auto [tensor, dlTensor] : llvm::zip_equal(tensors, described)) {
     auto type = cast<ShapedType>(tensor.value.getType());
@@ -33,10 +35,13 @@ Verdict RuntimeCall::verify() const {
     dlTensor.dtype = toDataType(type.getElementType()).value_or(DLDataType());
     dlTensor.shape = const_cast<int64_t *>(type.getShape().data());
     auto address = reinterpret_cast<uintptr_t>(&dlTensor);
-    std::memcpy(&filled[tensor.offset / sizeof(int32_t)], &address,
-                sizeof(address));
+    std::memcpy(&filled[tensor.offset], &address, sizeof(address));
   }
+  body(filled.get());
+}
+
+Verdict RuntimeCall::verify() const {
   Verdict verdict;
-  checkWords(verdict, filled.data());
+  describe([&](const void *args) { checkWords(verdict, args); });
   return verdict;
 }

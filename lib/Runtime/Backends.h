@@ -35,17 +35,28 @@ Fault run(const SparseAttnContext &context, const CompactProblem &problem);
 
 namespace sparse_attn::gpu {
 void checkDevice(Verdict &verdict, int device);
-Fault run(Verdict &verdict, const SparseAttnContext &context, const ScoresProblem &problem);
-Fault run(Verdict &verdict, const SparseAttnContext &context, const SelectProblem &problem);
-Fault run(Verdict &verdict, const SparseAttnContext &context, const PrefillProblem &problem);
-Fault run(Verdict &verdict, const SparseAttnContext &context, const TopKProblem &problem);
-Fault run(Verdict &verdict, const SparseAttnContext &context, const DecodeProblem &problem);
-Fault run(Verdict &verdict, const SparseAttnContext &context, const QuestProblem &problem);
-Fault run(Verdict &verdict, const SparseAttnContext &context, const MergeProblem &problem);
-Fault run(Verdict &verdict, const SparseAttnContext &context, const ListProblem &problem);
-Fault run(Verdict &verdict, const SparseAttnContext &context, const GatherProblem &problem);
-Fault run(Verdict &verdict, const SparseAttnContext &context, const AppendProblem &problem);
-Fault run(Verdict &verdict, const SparseAttnContext &context, const CompactProblem &problem);
+Fault run(Verdict &verdict, const SparseAttnContext &context,
+          const ScoresProblem &problem);
+Fault run(Verdict &verdict, const SparseAttnContext &context,
+          const SelectProblem &problem);
+Fault run(Verdict &verdict, const SparseAttnContext &context,
+          const PrefillProblem &problem);
+Fault run(Verdict &verdict, const SparseAttnContext &context,
+          const TopKProblem &problem);
+Fault run(Verdict &verdict, const SparseAttnContext &context,
+          const DecodeProblem &problem);
+Fault run(Verdict &verdict, const SparseAttnContext &context,
+          const QuestProblem &problem);
+Fault run(Verdict &verdict, const SparseAttnContext &context,
+          const MergeProblem &problem);
+Fault run(Verdict &verdict, const SparseAttnContext &context,
+          const ListProblem &problem);
+Fault run(Verdict &verdict, const SparseAttnContext &context,
+          const GatherProblem &problem);
+Fault run(Verdict &verdict, const SparseAttnContext &context,
+          const AppendProblem &problem);
+Fault run(Verdict &verdict, const SparseAttnContext &context,
+          const CompactProblem &problem);
 } // namespace sparse_attn::gpu
 
 #endif // SPARSEATTN_LIB_RUNTIME_BACKENDS_H

@@ -90,14 +90,18 @@ static void executeCompact(Call &call, const SparseAttnCompactArgs &args) {
   call.run(problem, lengths, lastPageOf(pages));
 }
 
-SparseAttnStatus sparseAttnGatherKvPageOffsets(const SparseAttnContext *context, const SparseAttnGatherArgs *args) {
+SparseAttnStatus
+sparseAttnGatherKvPageOffsets(const SparseAttnContext *context,
+                              const SparseAttnGatherArgs *args) {
   return enter("gather_kv_page_offsets", context, args, executeGather);
 }
 
-SparseAttnStatus sparseAttnAppendKvCache(const SparseAttnContext *context, const SparseAttnAppendArgs *args) {
+SparseAttnStatus sparseAttnAppendKvCache(const SparseAttnContext *context,
+                                         const SparseAttnAppendArgs *args) {
   return enter("append_kv_cache", context, args, executeAppend);
 }
 
-SparseAttnStatus sparseAttnCompactKvCache(const SparseAttnContext *context, const SparseAttnCompactArgs *args) {
+SparseAttnStatus sparseAttnCompactKvCache(const SparseAttnContext *context,
+                                          const SparseAttnCompactArgs *args) {
   return enter("compact_kv_cache", context, args, executeCompact);
 }

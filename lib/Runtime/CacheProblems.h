@@ -23,12 +23,14 @@ struct GatherProblem {
   struct Pages {
     int begin = 0, end = 0;
   };
-  SPARSE_ATTN_SHARED IndexCell listed(const Request &request, int head, int i) const {
+  SPARSE_ATTN_SHARED IndexCell listed(const Request &request, int head,
+                                      int i) const {
     return indices.cell(head * indices.rowStride + request.firstQuery + i,
                         unsigned(i) < unsigned(request.queries));
   }
   /// Those that an index touches.
-  SPARSE_ATTN_SHARED Pages touched(const Request &request, uint32_t block) const {
+  SPARSE_ATTN_SHARED Pages touched(const Request &request,
+                                   uint32_t block) const {
     uint64_t begin = uint64_t(block) * uint32_t(indexBlockSize);
     if (begin >= uint32_t(request.keys))
       return {};
@@ -39,8 +41,8 @@ struct GatherProblem {
 
   /// The tokens that a page of the request lacks.
   SPARSE_ATTN_SHARED int shortfall(const Request &request, int page) const {
-    return int(
-        std::max<int64_t>(int64_t(page + 1) * pageSize.value - request.keys, 0));
+    return int(std::max<int64_t>(
+        int64_t(page + 1) * pageSize.value - request.keys, 0));
   }
 
   /// The tables of one request and head. `Entry` has the width of theirs.
@@ -52,7 +54,8 @@ struct GatherProblem {
 
     /// Ends tables of `count` pages that hold `tokens`, as one of `size`
     /// threads. -1 tokens is poison.
-    SPARSE_ATTN_SHARED void close(int count, int tokens, int member, int size) const {
+    SPARSE_ATTN_SHARED void close(int count, int tokens, int member,
+                                  int size) const {
       if (member == 0)
         *length = tokens;
 #pragma unroll 1
@@ -66,9 +69,14 @@ struct GatherProblem {
       return static_cast<Entry *>(const_cast<void *>(view.data)) + offset;
     };
     Entry *from = at(pages, index * pages.rowStride);
-    Entry *to = at(tables, head * tables.rowStride + index * tablesRequestStride);
-    return {from, from + pagesValueStride, to, to + tablesValueStride,
-            at(tableLengths, head * tableLengths.rowStride + index), width};
+    Entry *to =
+        at(tables, head * tables.rowStride + index * tablesRequestStride);
+    return {from,
+            from + pagesValueStride,
+            to,
+            to + tablesValueStride,
+            at(tableLengths, head * tableLengths.rowStride + index),
+            width};
   }
   bool isWide() const { return pages.type == IndexView::Type::I64; }
 };
@@ -108,9 +116,9 @@ struct AppendProblem {
 
   /// Pieces are numbered with gaps, which spares a prefix sum.
   SPARSE_ATTN_SHARED int pieces() const {
-    return lengths.requests ? firstPiece(int(lengths.tokens.value),
-                                         lengths.requests)
-                            : 0;
+    return lengths.requests
+               ? firstPiece(int(lengths.tokens.value), lengths.requests)
+               : 0;
   }
 
   /// One that is in a gap, or bad, has no page.
@@ -184,7 +192,8 @@ struct CompactProblem {
     Request request = lengths.load(index);
     int sources = cache.pageSize.divideUp(
         int(clamp<int64_t>(lengths.seqLens[index], 0, lengths.keys.value)));
-    int targets = std::min(cache.pageSize.divideUp(request.queries), destinationWidth);
+    int targets =
+        std::min(cache.pageSize.divideUp(request.queries), destinationWidth);
     for (int entry = member; entry < sources; entry += size)
       take(cache.page(index, entry), entry);
     for (int entry = member; entry < targets; entry += size)

@@ -113,7 +113,8 @@ char *Call::address(const char *name, const DLTensor &tensor, Access access,
   return data;
 }
 
-IndexView Call::indices(const char *name, const DLTensor *tensor, Access access) {
+IndexView Call::indices(const char *name, const DLTensor *tensor,
+                        Access access) {
   if (!tensor)
     return {};
   using Type = IndexView::Type;
@@ -205,7 +206,13 @@ void *Call::allocateBytes(std::span<const int64_t> shape, size_t elementBytes) {
 }
 
 DLTensor Call::allocateTensor(DLDataType type, std::span<int64_t> shape) {
-  return {allocateBytes(shape, type.bits / 8), context.device, int(shape.size()), type, shape.data(), nullptr, 0};
+  return {allocateBytes(shape, type.bits / 8),
+          context.device,
+          int(shape.size()),
+          type,
+          shape.data(),
+          nullptr,
+          0};
 }
 
 Plan Call::allocatePlan(int requests, int64_t rows, int64_t keyBlocks) {

@@ -55,7 +55,8 @@ public:
   /// These give an empty view for a tensor that is left out. A tensor of lower
   /// rank than its view gains leading dimensions of 1.
   template <typename T, int Rank>
-  View<T, Rank> view(const char *name, const DLTensor *tensor, bool alignedRows = std::is_same_v<const T, const Half>) {
+  View<T, Rank> view(const char *name, const DLTensor *tensor,
+                     bool alignedRows = std::is_same_v<const T, const Half>) {
     View<T, Rank> result;
     if (!tensor)
       return result;

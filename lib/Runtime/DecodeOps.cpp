@@ -44,7 +44,8 @@ static void selectRows(Call &call, ListProblem &problem, const DLTensor &blocks,
   call.run(problem, problem.lengths);
 }
 
-static void selectBlocks(Call &call, const SparseAttnSelectDecodeArgs &args, int queriesEach) {
+static void selectBlocks(Call &call, const SparseAttnSelectDecodeArgs &args,
+                         int queriesEach) {
   ListProblem problem;
   problem.policy = args.policy;
   problem.scores = call.view<const float, 3>("scores", args.scores);
@@ -133,7 +134,7 @@ static void allocateParts(Call &call, DecodeProblem &problem) {
     return;
   int64_t merges = DecodeParts::kMostBlocks, slots = 2 * merges;
   if (problem.splitSize) {
-    int64_t parts = ceilDiv(problem.mostPlaces, problem.splitSize);
+    int64_t parts = ceilDiv(problem.sizes.mostKeys, problem.splitSize);
     merges = parts > 1 ? problem.tasks() : 0;
     slots = merges * parts;
     call.limitCount("parts of 'split_size' keys", double(slots));
@@ -147,9 +148,7 @@ static void allocateParts(Call &call, DecodeProblem &problem) {
 static void executeWithScores(Call &call, const DecodeProblem &problem,
                               const SparseAttnPagedDecodeArgs &args);
 
-/// Lists seldom have more than `usualBlocks`, however wide they are.
-static void attend(Call &call, const SparseAttnPagedDecodeArgs &args,
-                   int64_t usualBlocks = INT32_MAX) {
+static void attend(Call &call, const SparseAttnPagedDecodeArgs &args) {
   DecodeProblem problem;
   const Batch &batch = problem.batch = call.batch(args.batch);
   Lengths &lengths = problem.lengths = call.lengths(args.batch);
@@ -158,10 +157,10 @@ static void attend(Call &call, const SparseAttnPagedDecodeArgs &args,
       call.view<const float, 1>("alibi_slopes", args.alibi_slopes).data;
   problem.out = call.view<Half, 3>("out", args.out);
   problem.lse = call.view<float, 2>("lse", args.lse);
-  call.limitCount("heads of queries", (double(lengths.requests) *
-                                           kMaxDecodeQueries +
-                                       batch.tokens()) *
-                                          batch.heads());
+  call.limitCount(
+      "heads of queries",
+      (double(lengths.requests) * kMaxDecodeQueries + batch.tokens()) *
+          batch.heads());
   if (call.verdict.failed())
     return;
   if (args.has_policy && needsScores(args.policy))
@@ -179,24 +178,15 @@ static void attend(Call &call, const SparseAttnPagedDecodeArgs &args,
   problem.kvHeads = Divisor::of(batch.kvHeads());
   problem.policy = args.policy;
   problem.keepsAll = !args.has_policy;
-  problem.runBits = std::countr_zero(unsigned(
-      kDecodeTileKeys | batch.pageSize() |
-      (args.has_policy || args.blocks ? lengths.blockSize : 0)));
+  problem.runBits = std::countr_zero(
+      unsigned(kDecodeTileKeys | batch.pageSize() |
+               (args.has_policy || args.blocks ? lengths.blockSize : 0)));
   problem.scale = args.has_scale ? args.scale : batch.defaultScale();
   problem.variant = args.variant;
   problem.splitSize = args.split_size;
   problem.maxClusterSize = args.max_cluster_size;
 
-  int64_t blockSize = lengths.blockSize;
-  int64_t kept = args.has_policy ? mostKept(args.policy, lengths.blockSize) : INT32_MAX;
-  problem.mostPlaces = int(
-      args.blocks ? problem.lists.width * blockSize
-                  : std::min(std::min(kept, lengths.keys.value) * blockSize,
-                             lengths.keys.value));
-  if (args.block_offsets)
-    usualBlocks = ceilDiv(problem.lists.width, std::max(lengths.requests, 1));
-  problem.usualPlaces =
-      int(std::min<int64_t>(problem.mostPlaces, usualBlocks * blockSize));
+  problem.sizes = DecodeSizes::get(args);
   problem.plan = call.allocatePlan(lengths.requests, 0, 0);
   allocateParts(call, problem);
   call.run(problem, lengths, lastPageOf(batch.pages()));
@@ -233,6 +223,7 @@ static void executeWithScores(Call &call, const DecodeProblem &problem,
   SparseAttnPagedDecodeArgs listed = args;
   listed.blocks = &blocks;
   listed.block_counts = &counts;
+  listed.usual_blocks = usualKept(args.policy, blockSize);
   listed.has_policy = false;
   listed.page_summaries = nullptr;
 
@@ -240,7 +231,7 @@ static void executeWithScores(Call &call, const DecodeProblem &problem,
     Call scoring(call.verdict, context), selecting = scoring, last = scoring;
     executeQuest(scoring, score);
     selectBlocks(selecting, select, problem.lengths.queriesEach);
-    attend(last, listed, usualKept(args.policy, blockSize));
+    attend(last, listed);
   });
 }
 
@@ -263,28 +254,32 @@ static void executeMerge(Call &call, const SparseAttnMergeStatesArgs &args) {
 
 SparseAttnStatus sparseAttnPagedDecode(const SparseAttnContext *context,
                                        const SparseAttnPagedDecodeArgs *args) {
-  return enter("paged_decode", context, args,
-               [](Call &call, const SparseAttnPagedDecodeArgs &with) {
-                 attend(call, with);
-               });
+  return enter("paged_decode", context, args, attend);
 }
 
-SparseAttnStatus sparseAttnMergeStates(const SparseAttnContext *context, const SparseAttnMergeStatesArgs *args) {
+SparseAttnStatus sparseAttnMergeStates(const SparseAttnContext *context,
+                                       const SparseAttnMergeStatesArgs *args) {
   return enter("merge_states", context, args, executeMerge);
 }
 
-SparseAttnStatus sparseAttnQuestScores(const SparseAttnContext *context, const SparseAttnQuestScoresArgs *args) {
+SparseAttnStatus sparseAttnQuestScores(const SparseAttnContext *context,
+                                       const SparseAttnQuestScoresArgs *args) {
   return enter("quest_scores", context, args, executeQuest);
 }
 
-SparseAttnStatus sparseAttnSelectDecode(const SparseAttnContext *context, const SparseAttnSelectDecodeArgs *args) {
+SparseAttnStatus
+sparseAttnSelectDecode(const SparseAttnContext *context,
+                       const SparseAttnSelectDecodeArgs *args) {
   return enter("select_decode", context, args, executeSelect);
 }
 
-SparseAttnStatus sparseAttnSelectList(const SparseAttnContext *context, const SparseAttnSelectListArgs *args) {
+SparseAttnStatus sparseAttnSelectList(const SparseAttnContext *context,
+                                      const SparseAttnSelectListArgs *args) {
   return enter("select_list", context, args, executeList);
 }
 
-SparseAttnStatus sparseAttnVerticalSlash(const SparseAttnContext *context, const SparseAttnVerticalSlashArgs *args) {
+SparseAttnStatus
+sparseAttnVerticalSlash(const SparseAttnContext *context,
+                        const SparseAttnVerticalSlashArgs *args) {
   return enter("vertical_slash", context, args, executeVerticalSlash);
 }

@@ -5,6 +5,7 @@
 
 #include "Batch.h"
 #include "Mixture.h"
+#include "SparseAttn/Runtime/Dispatch.h"
 
 #include <cstring>
 
@@ -81,8 +82,7 @@ struct DecodeProblem {
   View<float, 2> lse;
 
   SparseAttnDecodeVariant variant = SparseAttnDecodeAuto;
-  /// No task has more than `mostPlaces`, and few more than `usualPlaces`.
-  int mostPlaces = 0, usualPlaces = 0;
+  DecodeSizes sizes = {};
   int splitSize = 0, maxClusterSize = 0;
   /// Aligned runs of 2^`runBits` places lie in one block and one page.
   int runBits = 0;
@@ -111,17 +111,20 @@ struct DecodeProblem {
   };
   SPARSE_ATTN_SHARED Cells locate(int number) const {
     auto [index, kvHead] = kvHeads.divide(number);
-    return {index,
-            kvHead,
-            lengths.locate(index, hasLengthsPerHead ? kvHead : 0),
-            lists.begins.cell(index, /*exists=*/true, /*absent=*/0),
-            lists.ends.cell(listEndOf(index, kvHead), /*exists=*/true, lists.width),
-            index * lists.requestStride + kvHead * lists.headStride};
+    return {
+        index,
+        kvHead,
+        lengths.locate(index, hasLengthsPerHead ? kvHead : 0),
+        lists.begins.cell(index, /*exists=*/true, /*absent=*/0),
+        lists.ends.cell(listEndOf(index, kvHead), /*exists=*/true, lists.width),
+        index * lists.requestStride + kvHead * lists.headStride};
   }
 
   /// A bad task has no queries and no places.
-  SPARSE_ATTN_SHARED DecodeTask interpret(const Cells &cells, const Loaded &loaded) const {
-    DecodeTask task = {cells.index, cells.kvHead, lengths.interpret(loaded.lengths)};
+  SPARSE_ATTN_SHARED DecodeTask interpret(const Cells &cells,
+                                          const Loaded &loaded) const {
+    DecodeTask task = {cells.index, cells.kvHead,
+                       lengths.interpret(loaded.lengths)};
     Request &request = task.request;
     uint32_t begin = loaded.listBegin.get(), end = loaded.listEnd.get();
     if (request.queries && ((begin > end) | (end > uint32_t(lists.width)))) {
@@ -145,7 +148,8 @@ struct DecodeProblem {
   /// Says what is bad about a task.
   SPARSE_ATTN_SHARED Fault explain(int index, int kvHead) const {
     Request request;
-    if (Fault fault = lengths.read(index, request, hasLengthsPerHead ? kvHead : 0))
+    if (Fault fault =
+            lengths.read(index, request, hasLengthsPerHead ? kvHead : 0))
       return fault;
     return checkRange(lists.begins.data ? Fault::ListOffset : Fault::ListCount,
                       index, lists.begins.data ? lists.begins[index] : 0,
@@ -155,7 +159,8 @@ struct DecodeProblem {
   /// The key at `offset` in a listed block, or `kNoKey`.
   SPARSE_ATTN_SHARED int keyInBlock(const DecodeTask &task, uint32_t block,
                                     int offset) const {
-    uint64_t key = uint64_t(block) * uint32_t(blockSize.value) + uint32_t(offset);
+    uint64_t key =
+        uint64_t(block) * uint32_t(blockSize.value) + uint32_t(offset);
     return key < uint32_t(task.request.keys) ? int(key) : kNoKey;
   }
   /// The key at a place of a task that has no list.
@@ -164,9 +169,10 @@ struct DecodeProblem {
   }
 
   /// Where the task's table for K or for V starts.
-  SPARSE_ATTN_SHARED int64_t tableOf(int index, int kvHead, bool isValues) const {
-    return index * batch.blockTables.rowStride +
-           kvHead * tableHeadStride + (isValues ? tableValueStride : 0);
+  SPARSE_ATTN_SHARED int64_t tableOf(int index, int kvHead,
+                                     bool isValues) const {
+    return index * batch.blockTables.rowStride + kvHead * tableHeadStride +
+           (isValues ? tableValueStride : 0);
   }
 
   /// The row of K or V that holds a key, or null if its page is bad.
@@ -174,9 +180,11 @@ struct DecodeProblem {
   SPARSE_ATTN_SHARED const Half *rowOf(int index, int kvHead, int key,
                                        bool isValues, Report report) const {
     auto [entry, offset] = pageSize.divide(key);
-    int page = checkPage(batch.blockTables[tableOf(index, kvHead, isValues) + entry],
-                         batch.pages(), index, entry, report);
-    return page < 0 ? nullptr : (isValues ? batch.v : batch.k).at(page, kvHead, offset);
+    int page =
+        checkPage(batch.blockTables[tableOf(index, kvHead, isValues) + entry],
+                  batch.pages(), index, entry, report);
+    return page < 0 ? nullptr
+                    : (isValues ? batch.v : batch.k).at(page, kvHead, offset);
   }
 
 private:
@@ -186,9 +194,8 @@ private:
 
   SPARSE_ATTN_SHARED void skipUnkept(DecodeTask &task) const {
     int keys = task.request.keys;
-    auto [firstEnd, recentBegin] = KeptRanges::get(
-        policy,
-        decodeGeometry(task.request, blockSize));
+    auto [firstEnd, recentBegin] =
+        KeptRanges::get(policy, decodeGeometry(task.request, blockSize));
     auto keysBefore = [&](int block) {
       return int(std::min<int64_t>(int64_t(block) * blockSize.value, keys));
     };
@@ -246,7 +253,8 @@ struct MergeProblem {
       const Stack &stack = stacks[s];
       for (int i = 0; i < stack.out.size[0]; ++i) {
         Mixture<kChannels> part = {*stack.lse.at(i, token, head), 1};
-        memcpy(elements, rowAt<const Element>(stack.out, i, token, head, channel),
+        memcpy(elements,
+               rowAt<const Element>(stack.out, i, token, head, channel),
                sizeof(elements));
         for (int c = 0; c < kChannels; ++c)
           part.values[c] = float(elements[c]);
@@ -266,8 +274,8 @@ private:
   template <typename Element, typename Bytes, int Rank, typename... Indices>
   SPARSE_ATTN_SHARED static Bytes *rowAt(const View<Bytes, Rank> &view,
                                          Indices... indices) {
-    Bytes *row = view.data + (view.at(indices...) - view.data) *
-                                 int64_t(sizeof(Element));
+    Bytes *row = view.data +
+                 (view.at(indices...) - view.data) * int64_t(sizeof(Element));
 #ifdef __CUDA_ARCH__
     row = static_cast<Bytes *>(__builtin_assume_aligned(row, 16));
 #endif

@@ -82,7 +82,8 @@ SparseAttnTopKPrefillArgs sparseAttnTopKPrefillDefaults() {
 
 SparseAttnPagedDecodeArgs sparseAttnPagedDecodeDefaults() {
   auto args = withBatch<SparseAttnPagedDecodeArgs>();
-  args.max_cluster_size = kMaxDecodeClusterSize;
+  args.usual_blocks = SPARSE_ATTN_NO_BOUND;
+  args.max_cluster_size = kMaxClusterSize;
   return args;
 }
 

@@ -7,7 +7,8 @@
 using namespace sparse_attn;
 
 void Call::refuse(const Fault &fault, const Lengths &lengths, Limit lastPage) {
-  auto outside = [&](const std::string &what, int64_t least, const Limit &limit) {
+  auto outside = [&](const std::string &what, int64_t least,
+                     const Limit &limit) {
     verdict.fail(SparseAttnBadData,
                  "request %d: %s must be from %" PRId64 " to %" PRId64
                  " (%s), but is %" PRId64,
@@ -19,8 +20,8 @@ void Call::refuse(const Fault &fault, const Lengths &lengths, Limit lastPage) {
   case Fault::None:
     return;
   case Fault::Offset:
-    return outside(std::string("its offset in '") + lengths.offsetsName + "'", fault.detail,
-                   lengths.tokens);
+    return outside(std::string("its offset in '") + lengths.offsetsName + "'",
+                   fault.detail, lengths.tokens);
   case Fault::Queries:
     return outside("the number of queries", 0, lengths.queries);
   case Fault::Keys:

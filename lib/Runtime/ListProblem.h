@@ -33,7 +33,8 @@ struct ListRow {
     if (member == 0)
       count.set(0, size);
 #pragma unroll 1
-    for (unsigned i = std::max(size, 0) + member; i < unsigned(width); i += members)
+    for (unsigned i = std::max(size, 0) + member; i < unsigned(width);
+         i += members)
       blocks.set(i, -1);
   }
 

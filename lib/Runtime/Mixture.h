@@ -59,9 +59,10 @@ struct Mixture {
 
 private:
 #ifdef __CUDA_ARCH__
-  __device__ static float exponential(float x) { 
+  __device__ static float exponential(float x) {
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504f));
-    return x; }
+    return x;
+  }
   __device__ static float logarithm(float x) { return __logf(x); }
   __device__ static float reciprocal(float x) { return __fdividef(1, x); }
 #else

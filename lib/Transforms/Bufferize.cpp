@@ -56,7 +56,7 @@ static LogicalResult bufferizeRuntimeOp(Operation *op, RewriterBase &rewriter,
 
   rewriter.setInsertionPoint(onBuffers);
   SmallVector<Value> outputs;
-  for (Value result : op->getResults()) {
+  for (Value result : getOutputs(cast<RuntimeOp>(op))) {
     FailureOr<Value> output =
         allocateOutput(rewriter, onBuffers, bufferTypeOf(result), options);
     if (failed(output))
@@ -64,33 +64,77 @@ static LogicalResult bufferizeRuntimeOp(Operation *op, RewriterBase &rewriter,
     outputs.push_back(*output);
   }
   onBuffers.getOutsMutable().assign(outputs);
-  replaceOpWithBufferizedValues(rewriter, op, outputs);
+  SmallVector<Value> results =
+      llvm::map_to_vector(onBuffers.getUpdatedOperands(),
+                          [](OpOperand *operand) { return operand->get(); });
+  llvm::append_range(results, outputs);
+  replaceOpWithBufferizedValues(rewriter, op, results);
+  return success();
+}
+
+/// Gives null for a result that is an output.
+static OpOperand *getUpdatedOperand(Value result) {
+  SmallVector<OpOperand *> updated =
+      result.getDefiningOp<RuntimeOp>().getUpdatedOperands();
+  unsigned index = cast<OpResult>(result).getResultNumber();
+  return index < updated.size() ? updated[index] : nullptr;
+}
+
+/// A copy of a cache would be slow, and the caller would never see the update.
+static LogicalResult verifyInPlace(RuntimeOp op, const AnalysisState &state) {
+  for (OpOperand *operand : op.getUpdatedOperands()) {
+    if (state.isInPlace(*operand))
+      continue;
+    InFlightDiagnostic error =
+        op.emitOpError("must update operand ")
+        << operand->getOperandNumber()
+        << " in place, but it is a constant or its old value is used later: "
+           "use the op's result there";
+    for (Operation *user : operand->get().getUsers())
+      if (user->getBlock() == op->getBlock() && op->isBeforeInBlock(user))
+        error.attachNote(user->getLoc()) << "the old value is used here";
+    return error;
+  }
   return success();
 }
 
 namespace {
 
-/// Every op reads its operands, and fills a new buffer for each result.
+/// Every op reads its operands, may update some, and fills a new buffer for
+/// each output.
 template <typename Op>
 struct RuntimeOpModel
     : BufferizableOpInterface::ExternalModel<RuntimeOpModel<Op>, Op> {
-  bool bufferizesToAllocation(Operation *, Value) const { return true; }
+  bool bufferizesToAllocation(Operation *, Value result) const {
+    return !getUpdatedOperand(result);
+  }
   bool bufferizesToMemoryRead(Operation *, OpOperand &,
                               const AnalysisState &) const {
     return true;
   }
-  bool bufferizesToMemoryWrite(Operation *, OpOperand &,
+  bool bufferizesToMemoryWrite(Operation *op, OpOperand &operand,
                                const AnalysisState &) const {
-    return false;
+    return llvm::is_contained(cast<Op>(op).getUpdatedOperands(), &operand);
   }
-  AliasingValueList getAliasingValues(Operation *, OpOperand &,
+  AliasingValueList getAliasingValues(Operation *op, OpOperand &operand,
                                       const AnalysisState &) const {
+    for (OpResult result : op->getResults())
+      if (getUpdatedOperand(result) == &operand)
+        return {{result, BufferRelation::Equivalent}};
     return {};
   }
+  LogicalResult resolveConflicts(Operation *op, RewriterBase &,
+                                 const AnalysisState &state,
+                                 const BufferizationState &) const {
+    return verifyInPlace(cast<RuntimeOp>(op), state);
+  }
   FailureOr<BufferLikeType> getBufferType(Operation *, Value result,
-                                          const BufferizationOptions &,
-                                          const BufferizationState &,
-                                          SmallVector<Value> &) const {
+                                          const BufferizationOptions &options,
+                                          const BufferizationState &state,
+                                          SmallVector<Value> &stack) const {
+    if (OpOperand *updated = getUpdatedOperand(result))
+      return bufferization::getBufferType(updated->get(), options, state,
+                                          stack);
     return cast<BufferLikeType>(bufferTypeOf(result));
   }
   LogicalResult bufferize(Operation *op, RewriterBase &rewriter,
@@ -115,12 +159,18 @@ struct Bufferize : sparse_attn::impl::BufferizePassBase<Bufferize> {
 
 template <typename... Ops>
 static void attachModels(MLIRContext &context) {
-  (Ops::template attachInterface<RuntimeOpModel<Ops>>(context), ...);
+  auto attach = [&]<typename Op>() {
+    if constexpr (Op::template hasTrait<RuntimeOp::Trait>())
+      Op::template attachInterface<RuntimeOpModel<Op>>(context);
+  };
+  (attach.template operator()<Ops>(), ...);
 }
 
 void sparse_attn::registerBufferizationModels(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, SparseAttnDialect *) {
-    attachModels<StemScoresOp, SelectOp, StemTpdOp, PagedPrefillOp,
-                 TopKPerRowDecodeOp, TopKPerRowPrefillOp>(*context);
+    attachModels<
+#define GET_OP_LIST
+#include "SparseAttn/Dialect/Ops.cpp.inc"
+        >(*context);
   });
 }

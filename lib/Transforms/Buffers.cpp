@@ -11,6 +11,21 @@ Value sparse_attn::getRoot(Value view) {
   return view;
 }
 
+llvm::BitVector sparse_attn::findWrittenArguments(func::FuncOp function) {
+  llvm::BitVector written(function.getNumArguments());
+  auto note = [&](OpOperand *operand) {
+    if (auto argument = dyn_cast<BlockArgument>(getRoot(operand->get()));
+        argument && argument.getOwner() == &function.front())
+      written.set(argument.getArgNumber());
+  };
+  function.walk([&](RuntimeOp op) {
+    llvm::for_each(op.getUpdatedOperands(), note);
+    for (OpOperand &out : op.getOutsMutable())
+      note(&out);
+  });
+  return written;
+}
+
 static LogicalResult verifyHostOp(Operation &op) {
   if (op.getNumRegions() || op.getNumSuccessors())
     return op.emitOpError("cannot be planned: a function with sparse_attn ops "
@@ -60,12 +75,15 @@ FailureOr<BufferUses> BufferUses::get(func::FuncOp function) {
     uses.ops.push_back(call);
   }
 
+  llvm::BitVector written = findWrittenArguments(function);
   Operation *terminator = function.front().getTerminator();
   for (auto [index, operand] : llvm::enumerate(terminator->getOperands())) {
     Value result = operand;
     while (auto cast = result.getDefiningOp<memref::CastOp>())
       result = cast.getSource();
-    if (!lifetimes.erase(result))
+    auto argument = dyn_cast<BlockArgument>(result);
+    if (!(argument && written[argument.getArgNumber()]) &&
+        !lifetimes.erase(result))
       return terminator->emitOpError("result ")
              << index
              << " must be an output of a sparse_attn op, whole and returned "

@@ -12,6 +12,9 @@ namespace sparse_attn {
 /// The buffer that `view` is a view of.
 mlir::Value getRoot(mlir::Value view);
 
+/// The arguments that runtime ops update, or write their outputs to.
+llvm::BitVector findWrittenArguments(mlir::func::FuncOp function);
+
 /// An allocation, and the runtime ops from its first to its last use.
 struct Lifetime {
   mlir::memref::AllocOp alloc;
@@ -23,7 +26,8 @@ struct BufferUses {
   llvm::SmallVector<RuntimeOp> ops;
   /// In order of first use; `first` and `last` index `ops`.
   llvm::SmallVector<Lifetime> intermediates;
-  /// One for each result of the function.
+  /// One for each result of the function, or null where it returns an argument
+  /// that it has written.
   llvm::SmallVector<mlir::memref::AllocOp> results;
 
   /// Fails, with an error at the op to blame, unless runtime ops alone touch

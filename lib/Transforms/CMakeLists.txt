@@ -4,6 +4,7 @@ sparse_attn_add_mlir_library(SparseAttnTransforms
   Decompose.cpp
   Entry.cpp
   FoldRetention.cpp
+  FuseGather.cpp
   LowerToRuntime.cpp
   PackSelection.cpp
   Pipeline.cpp

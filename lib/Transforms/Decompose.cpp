@@ -12,7 +12,7 @@ namespace sparse_attn {
 using namespace mlir;
 using namespace sparse_attn;
 
-static void decompose(StemTpdOp op) {
+static void decomposeStemTpd(StemTpdOp op) {
   IRRewriter rewriter(op);
   Location loc = op.getLoc();
   SparseAttnPolicy policy = stemTpdPolicy(op.getOptions());
@@ -30,8 +30,24 @@ static void decompose(StemTpdOp op) {
       op.getBlockSize(), op.getOuts(), op.getScratch());
 }
 
+static void decomposeVerticalSlash(VerticalSlashOp op) {
+  IRRewriter rewriter(op);
+  Location loc = op.getLoc();
+  SparseAttnPolicy policy = verticalSlashPolicy(op.getOptions());
+  Value rules[] = {KeepAllUpToOp::create(rewriter, loc, policy.all_up_to),
+                   KeepFirstOp::create(rewriter, loc, policy.first),
+                   KeepWindowOp::create(rewriter, loc, policy.window)};
+  rewriter.replaceOpWithNewOp<SelectListOp>(
+      op, op.getResultTypes(), UnionOp::create(rewriter, loc, rules),
+      op.getAvailableBlocks(), op.getCounts(), op.getQueryChunkIdx(),
+      /*scores=*/Value(), op.getOuts(), op.getScratch());
+}
+
 namespace {
 struct Decompose : sparse_attn::impl::DecomposePassBase<Decompose> {
-  void runOnOperation() override { getOperation()->walk(decompose); }
+  void runOnOperation() override {
+    getOperation()->walk(decomposeStemTpd);
+    getOperation()->walk(decomposeVerticalSlash);
+  }
 };
 } // namespace

@@ -11,73 +11,119 @@ namespace sparse_attn {
 using namespace mlir;
 using namespace sparse_attn;
 
-/// Whether `policy` keeps every block that a request of `op` can see.
-static bool makesDense(const SparseAttnPolicy &policy, PagedPrefillOp op,
-                       std::optional<uint64_t> keys) {
-  if (std::optional<uint64_t> pageSize = capacity(op.getKCache(), 2, 1))
-    keys = tighter(keys, capacity(op.getBlockTables(), 1, *pageSize));
-  return keys && keepsAllVisible(
-                     policy, ceilDiv(int64_t(*keys), int(op.getBlockSize())));
+static int blockSizeOf(PagedPrefillOp op) { return int(op.getBlockSize()); }
+static int blockSizeOf(PagedDecodeOp op) {
+  return int(op.getBlockSize().value_or(kBlockSize));
 }
 
-// paged_prefill(mask = select(p)) = paged_prefill(policy = p), if p needs no
-// scores or keeps everything.
+/// Whether `policy` keeps every block that a request of `op` can see.
+template <typename Attention>
+static bool makesDense(const SparseAttnPolicy &policy, Attention op,
+                       std::optional<uint64_t> keys) {
+  if (std::optional<uint64_t> pageSize = capacity(op.getKCache(), 2, 1)) {
+    auto tables = cast<ShapedType>(op.getBlockTables().getType());
+    keys = tighter(keys, capacity(op.getBlockTables(),
+                                  int(tables.getRank()) - 1, *pageSize));
+  }
+  return keys &&
+         keepsAllVisible(policy, ceilDiv(int64_t(*keys), blockSizeOf(op)));
+}
+
+namespace {
+/// The bounds of ops that may now go, which must still be checked.
+struct Bounds {
+  std::optional<uint64_t> queries, keys;
+
+  template <typename Op>
+  void tighten(Op op) {
+    queries = tighter(queries, op.getMaxSeqlenQ());
+    keys = tighter(keys, op.getMaxSeqlenK());
+  }
+};
+} // namespace
+
+template <typename A, typename B>
+static bool shareLengths(A a, B b) {
+  return a.getSeqLens() == b.getSeqLens() &&
+         a.getCuSeqlensQ() == b.getCuSeqlensQ();
+}
+
+// attend(select(p)) = attend(policy = p), if p needs no scores or keeps
+// everything. The caller then drops the selection.
+template <typename Scoring, typename Attention, typename Select>
+static bool absorbPolicy(Attention op, Select select, Bounds bounds) {
+  bounds.tighten(op);
+  if (Value scores = select.getScores())
+    if (auto scoring = scores.getDefiningOp<Scoring>();
+        scoring && shareLengths(scoring, op))
+      bounds.tighten(scoring);
+  std::optional<SparseAttnPolicy> policy = resolvePolicy(select.getPolicy());
+  if (!policy ||
+      (needsScores(*policy) && !makesDense(*policy, op, bounds.keys)))
+    return false;
+  op.setMaxSeqlenK(bounds.keys);
+  op.setMaxSeqlenQ(bounds.queries);
+  op.getPolicyMutable().assign(select.getPolicy());
+  return true;
+}
+
 static void absorbSelect(PagedPrefillOp op) {
   auto select =
       op.getMask() ? op.getMask().getDefiningOp<SelectOp>() : SelectOp();
-  if (!select || select.getSeqLens() != op.getSeqLens() ||
-      select.getCuSeqlensQ() != op.getCuSeqlensQ())
-    return;
-  std::optional<SparseAttnPolicy> policy = resolvePolicy(select.getPolicy());
-  std::optional<uint64_t> keys =
-      tighter(op.getMaxSeqlenK(), select.getMaxSeqlenK());
-  std::optional<uint64_t> queries =
-      tighter(op.getMaxSeqlenQ(), select.getMaxSeqlenQ());
-  // The bounds of the ops that may now go must still be checked.
-  if (auto scoring = select.getScores()
-                         ? select.getScores().getDefiningOp<StemScoresOp>()
-                         : StemScoresOp();
-      scoring && scoring.getSeqLens() == op.getSeqLens() &&
-      scoring.getCuSeqlensQ() == op.getCuSeqlensQ()) {
-    keys = tighter(keys, scoring.getMaxSeqlenK());
-    queries = tighter(queries, scoring.getMaxSeqlenQ());
-  }
-  if (!policy || (needsScores(*policy) && !makesDense(*policy, op, keys)))
-    return;
-  op.setMaxSeqlenK(keys);
-  op.setMaxSeqlenQ(queries);
-  op.getMaskMutable().clear();
-  op.getPolicyMutable().assign(select.getPolicy());
+  if (select && shareLengths(select, op) &&
+      absorbPolicy<StemScoresOp>(
+          op, select, {select.getMaxSeqlenQ(), select.getMaxSeqlenK()}))
+    op.getMaskMutable().clear();
 }
 
+static void absorbSelect(PagedDecodeOp op) {
+  auto select = op.getBlocks() ? op.getBlocks().getDefiningOp<SelectDecodeOp>()
+                               : SelectDecodeOp();
+  // A select with no offsets keeps no diagonal, so the queries do not matter.
+  if (!select || op.getBlocks() != select->getResult(0) ||
+      (op.getBlockCounts() && op.getBlockCounts() != select->getResult(1)) ||
+      select.getSeqLens() != op.getSeqLens() ||
+      (select.getCuSeqlensQ() && !shareLengths(select, op)) ||
+      !absorbPolicy<QuestScoresOp>(op, select, {}))
+    return;
+  op.getBlocksMutable().clear();
+  op.getBlockCountsMutable().clear();
+  op.removeUsualBlocksAttr();
+}
+
+/// In prefill a row of queries spans at most two blocks of keys. In decode it
+/// can span more.
 static void normalize(OpOperand &use) {
   std::optional<SparseAttnPolicy> policy = resolvePolicy(use.get());
   if (!policy)
     return;
-  // A block of queries spans at most two blocks of keys.
-  if (policy->window >= 2)
+  if (policy->window >= 2 && isa<PagedPrefillOp, SelectOp>(use.getOwner()))
     policy->diagonal = false;
   OpBuilder builder(use.getOwner());
   use.set(RetainOp::create(builder, use.get().getLoc(),
                            RetentionAttr::get(builder.getContext(), *policy)));
 }
 
-static void fold(PagedPrefillOp op) {
+template <typename Attention>
+static void fold(Attention op) {
   absorbSelect(op);
   if (!op.getPolicy())
     return;
   std::optional<SparseAttnPolicy> policy = resolvePolicy(op.getPolicy());
   if (policy && makesDense(*policy, op, op.getMaxSeqlenK()))
     op.getPolicyMutable().clear();
-  else
-    normalize(op.getPolicyMutable()[0]);
 }
 
 namespace {
 struct FoldRetention : sparse_attn::impl::FoldRetentionPassBase<FoldRetention> {
   void runOnOperation() override {
-    getOperation()->walk([](PagedPrefillOp op) { fold(op); });
-    getOperation()->walk([](SelectOp op) { normalize(op.getPolicyMutable()); });
+    getOperation()->walk(fold<PagedPrefillOp>);
+    getOperation()->walk(fold<PagedDecodeOp>);
+    getOperation()->walk([](RuntimeOp op) {
+      for (OpOperand &operand : op->getOpOperands())
+        if (isa<PolicyType>(operand.get().getType()))
+          normalize(operand);
+    });
     eraseDeadOps(getOperation());
   }
 };

@@ -89,17 +89,6 @@ private:
 
 } // namespace
 
-static llvm::BitVector findWrittenArguments(func::FuncOp function) {
-  llvm::BitVector written(function.getNumArguments());
-  function.walk([&](RuntimeOp op) {
-    for (OpOperand &out : op.getOutsMutable())
-      if (auto argument = dyn_cast<BlockArgument>(getRoot(out.get()));
-          argument && argument.getOwner() == &function.front())
-        written.set(argument.getArgNumber());
-  });
-  return written;
-}
-
 static LogicalResult lowerFunction(ModuleSymbols &symbols,
                                    func::FuncOp function, func::FuncOp shapes) {
   if (!shapes || function.isExternal() || function.getNumResults() ||

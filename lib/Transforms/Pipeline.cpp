@@ -41,8 +41,10 @@ void sparse_attn::buildPipeline(OpPassManager &manager, bool optimize,
   manager.addPass(createInlinerPass({}, [](OpPassManager &) {}));
   manager.addPass(createSymbolDCEPass());
   manager.addPass(createDecomposePass());
-  if (optimize)
+  if (optimize) {
     manager.addPass(createFoldRetentionPass());
+    manager.addPass(createFuseGatherPass({remarks}));
+  }
   manager.addPass(createPackSelectionPass());
   manager.addPass(createSelectDispatchPass({remarks}));
   manager.addPass(createBufferizePass());
@@ -86,9 +88,10 @@ namespace {
 
 struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   Option<bool> optimize{*this, "optimize", llvm::cl::init(true),
-                        llvm::cl::desc("Fold policies")};
-  Option<bool> remarks{*this, "remarks", llvm::cl::init(false),
-                       llvm::cl::desc("Say why each variant was chosen")};
+                        llvm::cl::desc("Fold policies and fuse ops")};
+  Option<bool> remarks{
+      *this, "remarks", llvm::cl::init(false),
+      llvm::cl::desc("Give the reasons for variants and fusions")};
 };
 } // namespace
 

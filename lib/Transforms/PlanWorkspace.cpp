@@ -62,7 +62,8 @@ static func::FuncOp buildResultShapes(func::FuncOp function, Operation *rest,
   OpBuilder builder(rest);
   SmallVector<Value> sizes;
   for (memref::AllocOp result : results)
-    llvm::append_range(sizes, buildShape(builder, result));
+    if (result)
+      llvm::append_range(sizes, buildShape(builder, result));
 
   auto shapes = func::FuncOp::create(
       function.getLoc(), (function.getName() + ".result_shapes").str(),
@@ -92,9 +93,10 @@ static Value appendArgument(func::FuncOp function, Type type,
 
 static void moveResultsToArguments(func::FuncOp function,
                                    ArrayRef<memref::AllocOp> results) {
-  for (unsigned index = 0; memref::AllocOp alloc : results)
-    alloc.replaceAllUsesWith(appendArgument(
-        function, alloc.getType(), function.getResultAttrDict(index++)));
+  for (unsigned index = 0; index < results.size(); ++index)
+    if (memref::AllocOp alloc = results[index])
+      alloc.replaceAllUsesWith(appendArgument(
+          function, alloc.getType(), function.getResultAttrDict(index)));
   function.front().getTerminator()->setOperands({});
   (void)function.eraseResults(llvm::BitVector(results.size(), true));
 }

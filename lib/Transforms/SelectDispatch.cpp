@@ -2,6 +2,7 @@
 
 #include "SparseAttn/Dialect/Dialect.h"
 #include "SparseAttn/Transforms/Passes.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace sparse_attn {
 #define GEN_PASS_DEF_SELECTDISPATCHPASS
@@ -20,25 +21,57 @@ static Target getTarget(Operation *op) {
   return {};
 }
 
+template <typename TopKOp>
+static TopKChoice choose(TopKOp op, const Target &target) {
+  ArrayRef<int64_t> shape =
+      cast<ShapedType>(op.getLogits().getType()).getShape();
+  return chooseTopKVariant(
+      shape[0], shape[1],
+      int64_t(op.getMaxSeqlen().value_or(SPARSE_ATTN_NO_BOUND)), target);
+}
+
+static DecodeChoice choose(PagedDecodeOp op, const Target &target) {
+  DecodeChoice choice = {};
+  op.getRuntimeCall().describe([&](const void *filled) {
+    const auto &args = *static_cast<const SparseAttnPagedDecodeArgs *>(filled);
+    choice =
+        chooseDecodeVariant(DecodeSizes::get(args), args.split_size, target);
+  });
+  return choice;
+}
+
+/// Lists have room for ties, so their policy says more than their shape.
+static void hintListLength(PagedDecodeOp op) {
+  if (!op.getBlocks() || op.getUsualBlocks())
+    return;
+  if (auto select = op.getBlocks().getDefiningOp<SelectDecodeOp>())
+    if (std::optional<SparseAttnPolicy> policy =
+            resolvePolicy(select.getPolicy()))
+      op.setUsualBlocks(std::min<int64_t>(
+          usualKept(*policy, int(select.getBlockSize())), INT32_MAX));
+}
+
 template <typename Op>
 static void dispatch(Op op, bool remarks) {
+  using Variant = typename decltype(op.getVariant())::value_type;
   Target target = getTarget(op);
   target.maxClusterSize =
       std::min(target.maxClusterSize, int64_t(op.getMaxClusterSize()));
   op.setMaxClusterSize(target.maxClusterSize);
   const char *reason = "the program asks for it";
   if (!op.getVariant()) {
-    ArrayRef<int64_t> shape =
-        cast<ShapedType>(op.getLogits().getType()).getShape();
-    TopKChoice choice = chooseTopKVariant(
-        shape[0], shape[1],
-        int64_t(op.getMaxSeqlen().value_or(SPARSE_ATTN_NO_BOUND)), target);
-    op.setVariant(TopKVariant(choice.variant));
+    auto choice = choose(op, target);
+    if (choice.variant)
+      op.setVariant(Variant(choice.variant));
     reason = choice.reason;
   }
-  if (remarks)
+  if (!remarks)
+    return;
+  if (std::optional<Variant> variant = op.getVariant())
     emitRemark(op.getLoc())
-        << "variant '" << stringifyEnum(*op.getVariant()) << "': " << reason;
+        << "variant '" << stringifyEnum(*variant) << "': " << reason;
+  else
+    emitRemark(op.getLoc()) << "variant left to the launch: " << reason;
 }
 
 namespace {
@@ -47,9 +80,12 @@ struct SelectDispatch
   using Base::Base;
 
   void runOnOperation() override {
-    getOperation()->walk([&](TopKPerRowDecodeOp op) { dispatch(op, remarks); });
-    getOperation()->walk(
-        [&](TopKPerRowPrefillOp op) { dispatch(op, remarks); });
+    getOperation()->walk(hintListLength);
+    getOperation()->walk([&](Operation *op) {
+      TypeSwitch<Operation *>(op)
+          .Case<TopKPerRowDecodeOp, TopKPerRowPrefillOp, PagedDecodeOp>(
+              [&](auto typed) { dispatch(typed, remarks); });
+    });
   }
 };
 } // namespace

@@ -1,5 +1,6 @@
 """Calls an op directly, or through PyTorch's dispatcher when something is watching."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,6 +29,32 @@ def copy_into(out: Tensor, result: Tensor) -> Tensor:
     return out.copy_(result)
 
 
+def as_list(results: Tensor | Sequence[Tensor] | None) -> list[Tensor]:
+    """What a registered op returned."""
+    return [] if results is None else [results] if isinstance(results, Tensor) else list(results)
+
+
+def register(
+    name: str, schema: str, run: Callable[..., list[Tensor]], fake: Callable[..., list[Tensor]]
+) -> Callable[..., Any]:
+    """Defines `torch.ops.sparse_attn.<name>`, from functions that give a list of results."""
+
+    def as_declared(results: list[Tensor]) -> Any:
+        if schema.endswith("[]"):
+            return results
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+    custom = torch.library.custom_op(
+        f"sparse_attn::{name}",
+        lambda *values: as_declared(run(*values)),
+        mutates_args=re.findall(r"!\)\S* (\w+)", schema),
+        schema=schema,
+    )
+    custom.register_fake(lambda *values: as_declared(fake(*values)))
+    overload: Callable[..., Any] = getattr(torch.ops.sparse_attn, name).default
+    return overload
+
+
 class Op:
     """One function of the binding, registered as `torch.ops.sparse_attn.<name>`.
 
@@ -42,29 +69,18 @@ class Op:
         allocate: Callable[[Tensor | None, Values], list[Tensor]],
     ) -> None:
         self.launch, self.allocate = launch, allocate
-        self.returns_list = schema.endswith("[]")
 
-        def run(*values: Any) -> Tensor | list[Tensor]:
+        def run(*values: Any) -> list[Tensor]:
             outputs = allocate(None, values)
             launch(outputs, values)
-            return outputs if self.returns_list else outputs[0]
+            return outputs
 
-        def shapes(*values: Any) -> Tensor | list[Tensor]:
-            outputs = allocate(None, values)
-            return outputs if self.returns_list else outputs[0]
-
-        name = launch.__name__
-        custom = torch.library.custom_op(
-            f"sparse_attn::{name}", run, mutates_args=(), schema=schema
-        )
-        custom.register_fake(shapes)
-        self.registered = getattr(torch.ops.sparse_attn, name).default
+        self.registered = register(launch.__name__, schema, run, lambda *v: allocate(None, v))
 
     def call(self, out: Tensor | None, values: Values) -> list[Tensor]:
         if not (is_compiling() or is_watched(values)):
             outputs = self.allocate(out, values)
             self.launch(outputs, values)
             return outputs
-        results = self.registered(*values)
-        first, *others = results if self.returns_list else [results]
-        return [first if out is None else copy_into(out, first), *others]
+        results = as_list(self.registered(*values))
+        return results if out is None else [copy_into(out, results[0]), *results[1:]]

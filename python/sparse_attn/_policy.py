@@ -97,3 +97,9 @@ class Policy:
         )
         fixed = Policy.first(initial_blocks) | Policy.window(window_size) | Policy.diagonal()
         return Policy.top_k(schedule) | fixed
+
+
+def rules_of(policy: Policy) -> tuple[float, ...]:
+    if not isinstance(policy, Policy):
+        raise TypeError(f"'policy' must be a Policy, but is a {type(policy).__name__}")
+    return policy.rules

@@ -1,9 +1,10 @@
 """A .mlir program as a callable."""
 
+import functools
 import hashlib
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 
 from sparse_attn import _binding
-from sparse_attn._dispatch import copy_into
+from sparse_attn._dispatch import as_list, copy_into, register
 
 _DTYPES = {
     "bf16": torch.bfloat16,
@@ -31,14 +32,16 @@ class CompileError(ValueError):
 class Program:
     """A compiled function. Call it with tensors, by position or by their `sparse_attn.name`.
 
-    It returns its one result, or a tuple of them. The keywords `out` (a tensor for each result)
-    and `validate` are as in `paged_prefill`, unless an argument has that name.
+    It returns its one result, or a tuple of them. A cache that it updates changes in place, and is
+    no result. The keywords `out` (a tensor for each result) and `validate` are as in
+    `paged_prefill`, unless an argument has that name.
     """
 
     def __init__(self, compiled: _binding.JitProgram, digest: str) -> None:
         self._compiled, self._digest = compiled, digest
         self._dtypes = [_DTYPES[dtype] for _, dtype, _ in compiled.results]
-        self._writes_arguments = any(written for _, _, written in compiled.arguments)
+        self._written = [written for _, _, written in compiled.arguments]
+        self._registered = _register_program(len(self._dtypes), any(self._written))
         self.name = compiled.name
         self.argument_names = tuple(name for name, _, _ in compiled.arguments)
         self.result_names = tuple(name for name, _, _ in compiled.results)
@@ -66,10 +69,10 @@ class Program:
         if not (torch.compiler.is_compiling() or _binding.is_watched(arguments)):
             outputs = self._allocate(arguments) if outputs is None else outputs
             self._compiled.run(outputs, arguments, validate)
-        elif self._writes_arguments:
-            raise RuntimeError(f"{self.name} writes its arguments, so PyTorch cannot trace it")
         else:
-            results = torch.ops.sparse_attn.run_program(self._digest, arguments, validate)
+            read = [x for i, x in enumerate(arguments) if not self._written[i]]
+            written = [x for i, x in enumerate(arguments) if self._written[i]]
+            results = as_list(self._registered(self._digest, read, written, validate))
             outputs = results if outputs is None else list(map(copy_into, outputs, results))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
@@ -87,18 +90,29 @@ class Program:
         ]
 
 
-@torch.library.custom_op("sparse_attn::run_program", mutates_args=())
-def _run_program(digest: str, arguments: list[Tensor], validate: bool) -> list[Tensor]:
-    program = _PROGRAMS[digest]
-    outputs = program._allocate(arguments)
-    program._compiled.run(outputs, arguments, validate)
-    return outputs
+@functools.cache
+def _register_program(results: int, writes: bool) -> Callable[..., Any]:
+    """PyTorch traces an op that writes its arguments only if its schema counts its results."""
 
+    def find(digest: str, *lists: list[Tensor]) -> tuple[Program, list[Tensor]]:
+        program, sources = _PROGRAMS[digest], [iter(tensors) for tensors in lists]
+        return program, [next(sources[written]) for written in program._written]
 
-@_run_program.register_fake
-def _(digest: str, arguments: list[Tensor], validate: bool) -> list[Tensor]:
-    # Compiled code sizes the results, so a graph is specialised on the arguments' shapes.
-    return _PROGRAMS[digest]._allocate(arguments, fake=True)
+    def run(digest: str, read: list[Tensor], written: list[Tensor], validate: bool) -> list[Tensor]:
+        program, arguments = find(digest, read, written)
+        outputs = program._allocate(arguments)
+        program._compiled.run(outputs, arguments, validate)
+        return outputs
+
+    def fake(digest: str, read: list[Tensor], written: list[Tensor], _: bool) -> list[Tensor]:
+        # Compiled code sizes the results, so a graph is specialised on the arguments' shapes.
+        program, arguments = find(digest, read, written)
+        return program._allocate(arguments, fake=True)
+
+    name, alias = ("update", "(a!)") if writes else ("run", "")
+    arguments = f"str digest, Tensor[] read, Tensor{alias}[] written, bool validate"
+    schema = f"({arguments}) -> ({', '.join(['Tensor'] * results)})"
+    return register(f"{name}_program_{results}", schema, run, fake)
 
 
 def compile(
@@ -110,7 +124,7 @@ def compile(
         source: MLIR text or bytecode, or the path of a file that holds it. A string is a path
             if it ends in ".mlir" or ".mlirbc" and is one line.
         entry: The function to compile, if there are several.
-        optimize: Fold policies. The results are the same either way.
+        optimize: Fold policies and fuse ops. That can change only how decode rounds.
 
     Raises:
         CompileError: The program is not valid.

@@ -102,7 +102,8 @@ SparseAttnStatus Runner::run(const Op &op) {
   return status;
 }
 
-Graph::Graph(Runner &runner, Runner::Op op) : runner(runner), op(std::move(op)) {
+Graph::Graph(Runner &runner, Runner::Op op)
+    : runner(runner), op(std::move(op)) {
 #ifdef SPARSE_ATTN_WITH_CUDA
   if (runner.context.device.device_type == kDLCPU)
     return;
@@ -110,7 +111,9 @@ Graph::Graph(Runner &runner, Runner::Op op) : runner(runner), op(std::move(op)) 
   context.stream = cudaStreamPerThread;
   cudaGraph_t graph = nullptr;
   cudaGraphExec_t instance = nullptr;
-  EXPECT_EQ(cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeGlobal), cudaSuccess);
+  EXPECT_EQ(
+      cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeGlobal),
+      cudaSuccess);
   EXPECT_OK(this->op(&context));
   EXPECT_EQ(cudaStreamEndCapture(cudaStreamPerThread, &graph), cudaSuccess);
   EXPECT_EQ(cudaGraphInstantiate(&instance, graph), cudaSuccess);
@@ -124,7 +127,9 @@ void Graph::replay() {
     EXPECT_OK(op(&runner.context));
 #ifdef SPARSE_ATTN_WITH_CUDA
   else
-    EXPECT_EQ(cudaGraphLaunch(static_cast<cudaGraphExec_t>(executable.get()), cudaStreamPerThread), cudaSuccess);
+    EXPECT_EQ(cudaGraphLaunch(static_cast<cudaGraphExec_t>(executable.get()),
+                              cudaStreamPerThread),
+              cudaSuccess);
 #endif
   runner.collect();
 }

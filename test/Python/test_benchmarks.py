@@ -7,15 +7,15 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.__main__ import SUITES
 from benchmarks.harness import Card, Contender, Race, host_timer, measure
 
 
 def test_every_suite_writes_its_report(tmp_path):
-    suites = ["prefill", "corners", "selection", "top_k", "top_k_corners", "overhead"]
     options = ["--device", "cpu", "--tokens", "256", "--rounds", "1", "--out", tmp_path]
-    command = [sys.executable, "-m", "benchmarks", *suites, *options]
+    command = [sys.executable, "-m", "benchmarks", *SUITES, *options]
     subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
-    for suite in suites:
+    for suite in SUITES:
         rows = json.loads((tmp_path / f"{suite}.json").read_text())["rows"]
         assert {row["status"] for row in rows if row["ours"]} == {"measured"}
         assert "SparseAttn" in (tmp_path / f"{suite}.md").read_text()

@@ -43,15 +43,14 @@ def test_vector(path, device):
     with safe_open(path, "pt", device) as file:
         metadata = file.metadata()
         operands = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    expected = operands.pop("expected_0").double()
-    op = getattr(sparse_attn, metadata["op"])
-    found = op(**operands, **json.loads(metadata["attributes"])).double()
-    finite = expected.isfinite()
-    assert found.shape == expected.shape
-    assert torch.equal(found[~finite], expected[~finite])
-    assert (found - expected)[finite].norm() <= float(metadata["tolerance"]) * expected[
-        finite
-    ].norm()
+    results = [operands.pop(name) for name in sorted(operands) if name.startswith("expected_")]
+    outputs = getattr(sparse_attn, metadata["op"])(**operands, **json.loads(metadata["attributes"]))
+    for output, result in zip(outputs if len(results) > 1 else [outputs], results, strict=True):
+        found, expected, finite = output.double(), result.double(), result.isfinite()
+        assert found.shape == expected.shape
+        assert torch.equal(found[~finite], expected[~finite])
+        error = (found - expected)[finite].norm()
+        assert error <= float(metadata["tolerance"]) * expected[finite].norm()
 
 
 def test_policy_in_one_call_matches_the_steps_and_float64(batch):

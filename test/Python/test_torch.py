@@ -10,7 +10,33 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import sparse_attn
 from sparse_attn import Policy
 
-PROGRAM = sparse_attn.compile(Path(__file__).parents[2] / "examples/stem_prefill.mlir")
+EXAMPLES = Path(__file__).parents[2] / "examples"
+PROGRAM = sparse_attn.compile(EXAMPLES / "stem_prefill.mlir")
+QUEST_STEP = sparse_attn.compile(EXAMPLES / "quest_decode.mlir")
+
+
+def decode_operands(q, k_cache, v_cache, block_tables, seq_lens):
+    """One new token a request, and copies of the caches to update."""
+    caches = k_cache.clone(), v_cache.clone(), k_cache[:, :, :2].clone()
+    return q[:3], q[3:6, :2], q[3:6, 2:], *caches, block_tables, seq_lens
+
+
+def decode_ops(q, k, v, k_cache, v_cache, summaries, tables, lens):
+    cache = k_cache, v_cache, tables, lens
+    sparse_attn.append_kv_cache(k, v, *cache, page_summaries=summaries)
+    scores = sparse_attn.quest_scores(q, k_cache, summaries, tables, lens)
+    policy = Policy.top_k(3, "lowest_index") | Policy.window(1)
+    blocks, _ = sparse_attn.select_decode(policy, scores, seq_lens=lens, block_size=16)
+    listed = sparse_attn.paged_decode(q, *cache, blocks=blocks, block_size=16, return_lse=True)
+    first = sparse_attn.paged_decode(q, *cache, policy=Policy.first(1), return_lse=True)
+    merged = sparse_attn.merge_states([listed[0], first[0]], [listed[1], first[1]])
+    chosen = sparse_attn.vertical_slash(tables, lens // 16)
+    recent = sparse_attn.select_list(Policy.window(2), tables, lens // 16)
+    tokens = torch.arange(3, dtype=torch.int32, device=q.device).repeat(2, 1) + 1
+    lists = tokens, torch.cat([lens.new_zeros(1), (lens > 4).cumsum(0).int()])
+    short = sparse_attn.gather_kv_page_offsets(torch.stack([tables, tables], 1), lens, *lists, 16)
+    kept = sparse_attn.compact_kv_cache(*cache, *lists, tables)
+    return *merged, *chosen, *recent, *short, kept, v_cache, summaries
 
 
 def direct_ops(q, k_cache, v_cache, block_tables, seq_lens, cu_seqlens_q):
@@ -27,11 +53,14 @@ def direct_ops(q, k_cache, v_cache, block_tables, seq_lens, cu_seqlens_q):
     logits = q[:3].flatten(1)
     best = sparse_attn.top_k_per_row_decode(logits, seq_lens, 7, return_values=True)
     ranged = sparse_attn.top_k_per_row_prefill(logits, cu_seqlens_q[:-1], seq_lens, 7)
-    return stem, mask, out * 2, lse, given, *best, ranged
+    decoded = decode_ops(*decode_operands(*batch[:5]))
+    return stem, mask, out * 2, lse, given, *best, ranged, *decoded
 
 
 def all_ops(*batch):
-    return *direct_ops(*batch), PROGRAM(*batch, batch[4])
+    step = decode_operands(*batch[:5])
+    offsets = torch.arange(4, dtype=torch.int32, device=step[0].device)
+    return *direct_ops(*batch), PROGRAM(*batch, batch[4]), QUEST_STEP(*step, offsets), *step[3:6]
 
 
 def assert_same(found, expected):
@@ -61,7 +90,7 @@ def test_opcheck(batch):
 
     with Recorder():
         all_ops(*batch.values())
-    assert len({op for op, _ in calls}) == 7
+    assert len({op for op, _ in calls}) == 17
     for op, args in calls:
         assert set(torch.library.opcheck(op, args).values()) == {"SUCCESS"}
 

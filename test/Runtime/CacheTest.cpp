@@ -28,7 +28,8 @@ TEST_P(CacheTest, GatherMatchesTheReference) {
   for (int seed = 0; seed < 60; ++seed) {
     SCOPED_TRACE(seed);
     Random random(seed);
-    int pageSize = oneOf(random, {1, 7, 64}), width = oneOf(random, {0, 9, 300, 300, 2000, seed < 20 ? 70000 : 9});
+    int pageSize = oneOf(random, {1, 7, 64}),
+        width = oneOf(random, {0, 9, 300, 300, 2000, seed < 20 ? 70000 : 9});
     int blockSize = oneOf(random, {pageSize, pageSize, 1, 5, 200});
     DLDataType type = oneOf(random, {kI32, kI64});
     Tensor pages(type, {3, 2, width}), seqLens(type, {3});
@@ -36,11 +37,14 @@ TEST_P(CacheTest, GatherMatchesTheReference) {
     seqLens.fill([&] { return uniform(random, 0, width * pageSize); });
     std::vector<int64_t> offsets = {uniform(random, 0, 2)};
     for (int b = 0; b < 3; ++b)
-      offsets.push_back(offsets.back() + uniform(random, 0, oneOf(random, {4, 600})));
+      offsets.push_back(offsets.back() +
+                        uniform(random, 0, oneOf(random, {4, 600})));
     Tensor indices(kI32, {2, offsets.back()});
-    indices.fill([&] { return uniform(random, -2, width * pageSize / blockSize + 2); });
+    indices.fill(
+        [&] { return uniform(random, -2, width * pageSize / blockSize + 2); });
 
-    Gather call(device(), pages, seqLens, indices, Tensor::vector(kI32, offsets), pageSize);
+    Gather call(device(), pages, seqLens, indices,
+                Tensor::vector(kI32, offsets), pageSize);
     call.args.index_block_size = blockSize;
     call.run();
     Tensor tables(type, call.tables.shape), lengths(type, call.lengths.shape);
@@ -55,7 +59,8 @@ TEST_P(CacheTest, GatherMatchesTheReference) {
         for (int page : touched) {
           tables.set({h, b, 0, place}, pages.get({b, 0, page}));
           tables.set({h, b, 1, place++}, pages.get({b, 1, page}));
-          lengths.set({h, b}, lengths.get({h, b}) + std::min(pageSize, keys - page * pageSize));
+          lengths.set({h, b}, lengths.get({h, b}) +
+                                  std::min(pageSize, keys - page * pageSize));
         }
       }
     }
@@ -71,18 +76,21 @@ TEST_P(CacheTest, GatherCountsAFullLastPageOnce) {
 }
 
 TEST_P(CacheTest, GatherPoisonsBadRequests) {
-  Gather call(device(), Tensor::of(kI32, {2, 2, 1}, {1, 2, 3, 4}), Tensor::vector(kI32, {65, 3}),
-              Tensor(kI32, {1, 2}), Tensor::vector(kI32, {0, 1, 2}), 64);
+  Gather call(device(), Tensor::of(kI32, {2, 2, 1}, {1, 2, 3, 4}),
+              Tensor::vector(kI32, {65, 3}), Tensor(kI32, {1, 2}),
+              Tensor::vector(kI32, {0, 1, 2}), 64);
   call.runner.context.validate = true;
   EXPECT_EQ(call.tryToRun(), SparseAttnBadData);
-  EXPECT_THAT(sparseAttnLastError(), HasSubstr("(what 'kv_page_offsets' has room for), but is 65"));
+  EXPECT_THAT(sparseAttnLastError(),
+              HasSubstr("(what 'kv_page_offsets' has room for), but is 65"));
   if (onGpu()) {
     EXPECT_THAT(call.lengths.values(), ElementsAre(-1, 3));
     EXPECT_THAT(call.tables.values(), ElementsAre(-1, -1, 3, 4));
   }
 }
 
-SparseAttnCache bindCache(Runner &runner, const TestBatch &batch, const Tensor &summaries) {
+SparseAttnCache bindCache(Runner &runner, const TestBatch &batch,
+                          const Tensor &summaries) {
   return {runner.inOut(batch.k), runner.inOut(batch.v), runner.inOut(summaries),
           runner.in(batch.tables), runner.in(batch.seqLens)};
 }
@@ -94,13 +102,16 @@ struct Append {
     const BatchShape &shape = whole.shape;
     batch.k = whole.k.clone();
     batch.v = whole.v.clone();
-    Tensor added(shape.type, {whole.q.shape[0], 2 * int64_t(shape.kvHeads), shape.headSize});
-    Tensor k = added.slice(1, 0, shape.kvHeads), v = added.slice(1, shape.kvHeads, shape.kvHeads);
+    Tensor added(shape.type, {whole.q.shape[0], 2 * int64_t(shape.kvHeads),
+                              shape.headSize});
+    Tensor k = added.slice(1, 0, shape.kvHeads),
+           v = added.slice(1, shape.kvHeads, shape.kvHeads);
     for (int b = 0; b < int(shape.requests.size()); ++b) {
       auto [n, l, prompt] = shape.requests[b];
       for (int j = std::max(l - n, 0); j < l; ++j) {
         for (auto [from, to] : {std::pair(batch.k, k), {batch.v, v}}) {
-          to.slice(0, whole.firstToken(b) + j - (l - n), 1).assign(batch.slot(from, b, j));
+          to.slice(0, whole.firstToken(b) + j - (l - n), 1)
+              .assign(batch.slot(from, b, j));
           batch.slot(from, b, j).fill(999);
         }
       }
@@ -113,7 +124,9 @@ struct Append {
     args.v = runner.in(v);
     args.cu_seqlens_q = runner.in(batch.cuSeqlens);
   }
-  SparseAttnStatus tryToRun() { return runner.run(sparseAttnAppendKvCache, args); }
+  SparseAttnStatus tryToRun() {
+    return runner.run(sparseAttnAppendKvCache, args);
+  }
 
   Runner runner;
   TestBatch batch;
@@ -157,7 +170,8 @@ TEST_P(CacheTest, AppendSkipsBadRequests) {
     call.runner.refresh(whole.seqLens);
     call.runner.context.validate = true;
     EXPECT_EQ(call.tryToRun(), SparseAttnBadData);
-    EXPECT_THAT(sparseAttnLastError(), HasSubstr(badPage ? "entry 1 of 'block_tables'" : "but is 65"));
+    EXPECT_THAT(sparseAttnLastError(),
+                HasSubstr(badPage ? "entry 1 of 'block_tables'" : "but is 65"));
     if (onGpu())
       expectSame(call.batch.k, expected);
   }
@@ -167,7 +181,8 @@ TEST_P(CacheTest, AppendSkipsBadRequests) {
 struct Compact {
   Compact(DLDevice device, const BatchShape &shape, Random &random)
       : runner(device), batch(shape, random), before(batch),
-        summaries(referenceSummaries(batch)), destinations(batch.tables.clone()),
+        summaries(referenceSummaries(batch)),
+        destinations(batch.tables.clone()),
         indices(kI32, {shape.kvHeads, batch.q.shape[0]}),
         lengths(shape.indexType, batch.seqLens.shape) {
     before.k = batch.k.clone();
@@ -176,8 +191,10 @@ struct Compact {
       for (int h = 0; h < shape.kvHeads; ++h) {
         std::vector<int64_t> all(shape.requests[b].keys), kept;
         std::iota(all.begin(), all.end(), 0);
-        std::ranges::sample(all, std::back_inserter(kept), shape.requests[b].queries, random);
-        indices.slice(0, h, 1).slice(1, batch.firstToken(b), int64_t(kept.size()))
+        std::ranges::sample(all, std::back_inserter(kept),
+                            shape.requests[b].queries, random);
+        indices.slice(0, h, 1)
+            .slice(1, batch.firstToken(b), int64_t(kept.size()))
             .assign(Tensor::vector(kI32, kept));
       }
     }
@@ -205,13 +222,18 @@ struct Compact {
       EXPECT_EQ(lengths.get({b}), b == refused ? -1 : kept);
       for (int h = 0; h < batch.shape.kvHeads; ++h)
         for (int i = 0; i < kept; ++i)
-          for (auto [from, to] : {std::pair(before.k, after.k), {before.v, after.v}})
+          for (auto [from, to] :
+               {std::pair(before.k, after.k), {before.v, after.v}})
             after.slot(to, b, i).slice(1, h, 1).assign(
-                before.slot(from, b, int(indices.get({h, batch.firstToken(b) + i}))).slice(1, h, 1));
+                before
+                    .slot(from, b,
+                          int(indices.get({h, batch.firstToken(b) + i})))
+                    .slice(1, h, 1));
     }
     expectSame(batch.k, after.k);
     expectSame(batch.v, after.v);
-    Tensor expected = referenceSummaries(after), old = referenceSummaries(before);
+    Tensor expected = referenceSummaries(after),
+           old = referenceSummaries(before);
     for (int64_t page = 0; page < expected.shape[0]; ++page)
       if (std::isnan(expected.get({page})))
         expected.slice(0, page, 1).assign(old.slice(0, page, 1));
@@ -255,10 +277,12 @@ TEST_P(CacheTest, CompactsASharedPrefixOntoFreshPages) {
 }
 
 TEST_P(CacheTest, BadCompactionLeavesTheCacheAsItWas) {
-  auto expectRefusal = [&](const std::function<void(Compact &)> &spoil, const char *message) {
+  auto expectRefusal = [&](const std::function<void(Compact &)> &spoil,
+                           const char *message) {
     for (bool validates : {true, false}) {
       Random random(0);
-      Compact call(device(), {{{30, 100}, {600, 900}, {5, 9}}, kF16, 2, 2}, random);
+      Compact call(device(), {{{30, 100}, {600, 900}, {5, 9}}, kF16, 2, 2},
+                   random);
       spoil(call);
       call.runner.context.validate = validates;
       SparseAttnStatus status = call.tryToRun();
@@ -274,16 +298,28 @@ TEST_P(CacheTest, BadCompactionLeavesTheCacheAsItWas) {
   for (double token : {-1.0, 3.0, 900.0})
     expectRefusal([&](Compact &call) { call.indices.set({1, 629}, token); },
                   "request 1: 'sparse_kv_indices' must ascend");
-  expectRefusal([](Compact &call) { call.indices.set({0, 99}, call.indices.get({0, 98})); }, "must ascend");
-  expectRefusal([](Compact &call) { call.batch.seqLens.set({1}, -5); }, "but is -5");
+  expectRefusal(
+      [](Compact &call) {
+        call.indices.set({0, 99}, call.indices.get({0, 98}));
+      },
+      "must ascend");
+  expectRefusal([](Compact &call) { call.batch.seqLens.set({1}, -5); },
+                "but is -5");
   expectRefusal([](Compact &call) { call.destinations.set({1, 37}, 9999); },
                 "entry 37 of 'dst_block_tables' must be from 0 to");
-  expectRefusal([](Compact &call) { call.destinations = call.destinations.slice(1, 0, 37); },
-                "the number of tokens kept must be from 0 to 592");
+  expectRefusal(
+      [](Compact &call) {
+        call.destinations = call.destinations.slice(1, 0, 37);
+      },
+      "the number of tokens kept must be from 0 to 592");
   // A page that another request reads, and a later one of its own.
   for (auto [request, entry] : {std::pair(0, 6), {1, 50}})
-    expectRefusal([&](Compact &call) { call.destinations.set({1, 2}, call.batch.tables.get({request, entry})); },
-                  "has another use");
+    expectRefusal(
+        [&](Compact &call) {
+          call.destinations.set({1, 2},
+                                call.batch.tables.get({request, entry}));
+        },
+        "has another use");
 }
 
 } // namespace

@@ -128,7 +128,8 @@ TEST_P(DecodeHazardTest, PagesAndTilesNeedNotNest) {
 }
 
 TEST_P(DecodeHazardTest, EmptyRequests) {
-  expectRows(device(), TestBatch::probe({{{0, 0}, {1, 3}, {0, 0}, {1, 5}}}), {2, 3});
+  expectRows(device(), TestBatch::probe({{{0, 0}, {1, 3}, {0, 0}, {1, 5}}}),
+             {2, 3});
   for (int requests : {0, 4}) {
     for (int padding : {0, 3}) {
       TestBatch empty = TestBatch::probe(
@@ -145,7 +146,8 @@ TEST_P(DecodeHazardTest, EmptyRequests) {
 }
 
 TEST_P(DecodeHazardTest, CausalMaskAlignsToTheLastKey) {
-  expectRows(device(), TestBatch::probe({{{4, 300}}}), {149, 149.5, 150, 150.5});
+  expectRows(device(), TestBatch::probe({{{4, 300}}}),
+             {149, 149.5, 150, 150.5});
 }
 
 TEST_P(DecodeHazardTest, RaggedLastBlock) {
@@ -154,7 +156,8 @@ TEST_P(DecodeHazardTest, RaggedLastBlock) {
 
 TEST_P(DecodeHazardTest, OtherHeadSizesAreRefused) {
   for (int size : {72, 80, 96}) {
-    Decode call(device(), TestBatch::probe({.requests = {{1, 4}}, .headSize = size}));
+    Decode call(device(),
+                TestBatch::probe({.requests = {{1, 4}}, .headSize = size}));
     EXPECT_EQ(call.tryToRun(), SparseAttnInvalidArgument);
     EXPECT_THAT(sparseAttnLastError(), HasSubstr("a head size of 64 or 128"));
   }
@@ -269,10 +272,14 @@ void expectBadData(DLDevice device, bool scored,
                    const std::function<void(TestBatch &, Decode &)> &spoil,
                    const char *message) {
   Random random(0);
-  TestBatch batch({.requests = {{1, 130}, {2, 600}, {5, 40}}, .indexType = kI64, .paddingTokens = 9}, random);
+  TestBatch batch({.requests = {{1, 130}, {2, 600}, {5, 40}},
+                   .indexType = kI64,
+                   .paddingTokens = 9},
+                  random);
   Decode call(device, batch);
   if (scored) {
-    call.setPolicy(toPolicy({{Rule::Kind::TopK, 1}, {Rule::Kind::Diagonal}}), 16);
+    call.setPolicy(toPolicy({{Rule::Kind::TopK, 1}, {Rule::Kind::Diagonal}}),
+                   16);
     call.args.page_summaries = call.runner.in(referenceSummaries(batch));
   }
   Tensor clean = call.run().out.clone();
@@ -289,25 +296,37 @@ void expectBadData(DLDevice device, bool scored,
     EXPECT_TRUE(isAllNaN(call.run().out.slice(0, 1, 2)));
     EXPECT_TRUE(isAllNaN(call.lse.slice(0, 1, 2)));
     EXPECT_THAT(call.lse.values(), Each(testing::Ne(-12345)));
-    EXPECT_LE(relativeError(call.out.slice(0, 0, 1).values(), clean.slice(0, 0, 1).values()), 1e-3);
+    EXPECT_LE(relativeError(call.out.slice(0, 0, 1).values(),
+                            clean.slice(0, 0, 1).values()),
+              1e-3);
   });
 }
 
 TEST_P(DecodeHazardTest, BadDataPoisonsItsRequest) {
   for (bool scored : {false, true}) {
-    expectBadData(device(), scored, [](TestBatch &b, Decode &) { b.tables.set({1, 9}, 0x1p32); },
-                  "request 1: entry 9 of 'block_tables' must be from 0 to 50");
-    expectBadData(device(), scored, [](TestBatch &b, Decode &) { b.seqLens.set({1}, 625); },
-                  "request 1: the number of keys must be from 0 to 624");
-    expectBadData(device(), scored, [](TestBatch &b, Decode &) { b.seqLens.set({1}, -1); }, "but is -1");
-    expectBadData(device(), scored, [](TestBatch &b, Decode &) { b.cuSeqlens.set({2}, 99); },
-                  "its offset in 'cu_seqlens_q'");
-    expectBadData(device(), scored,
-                  [](TestBatch &b, Decode &) {
-                    b.cuSeqlens.set({2}, 10);
-                    b.cuSeqlens.set({3}, 11);
-                  },
-                  "the number of queries must be from 0 to 8 (the most in decode), but is 9");
+    expectBadData(
+        device(), scored,
+        [](TestBatch &b, Decode &) { b.tables.set({1, 9}, 0x1p32); },
+        "request 1: entry 9 of 'block_tables' must be from 0 to 50");
+    expectBadData(
+        device(), scored,
+        [](TestBatch &b, Decode &) { b.seqLens.set({1}, 625); },
+        "request 1: the number of keys must be from 0 to 624");
+    expectBadData(
+        device(), scored,
+        [](TestBatch &b, Decode &) { b.seqLens.set({1}, -1); }, "but is -1");
+    expectBadData(
+        device(), scored,
+        [](TestBatch &b, Decode &) { b.cuSeqlens.set({2}, 99); },
+        "its offset in 'cu_seqlens_q'");
+    expectBadData(
+        device(), scored,
+        [](TestBatch &b, Decode &) {
+          b.cuSeqlens.set({2}, 10);
+          b.cuSeqlens.set({3}, 11);
+        },
+        "the number of queries must be from 0 to 8 (the most in decode), but "
+        "is 9");
   }
   auto listing = [](const std::vector<int64_t> &counts, bool areOffsets) {
     return [=](TestBatch &, Decode &call) {
@@ -325,7 +344,8 @@ TEST_P(DecodeHazardTest, BadDataPoisonsItsRequest) {
 }
 
 TEST_P(DecodeHazardTest, OptionsThatAPathCannotHonourAreRefused) {
-  auto expectRefusal = [&](const std::function<void(Decode &)> &change, const char *message) {
+  auto expectRefusal = [&](const std::function<void(Decode &)> &change,
+                           const char *message) {
     Decode call(device(), TestBatch::probe({{{2, 40}}}));
     change(call);
     EXPECT_EQ(call.tryToRun(), SparseAttnInvalidArgument);
@@ -336,23 +356,36 @@ TEST_P(DecodeHazardTest, OptionsThatAPathCannotHonourAreRefused) {
     call.args.batch.seq_lens = call.runner.in(Tensor(kI32, {1, 1}));
   };
   expectRefusal(usePerHead, "more than one query a request");
-  expectRefusal([&](Decode &call) {
-    usePerHead(call);
-    call.args.alibi_slopes = call.runner.in(Tensor(kF32, {2}));
-  }, "carry no positions, so they cannot go with 'alibi_slopes'");
-  expectRefusal([](Decode &call) { call.setPolicy(toPolicy({{Rule::Kind::Stem}}), 16); }, "Stem schedule");
-  expectRefusal([](Decode &call) { call.setPolicy(toPolicy({{Rule::Kind::TopK, 1}}), 16); },
-                "'page_summaries' is required");
-  expectRefusal([](Decode &call) {
-    call.setPolicy(toPolicy({{Rule::Kind::TopK, 1}}), 128);
-    call.args.page_summaries = call.runner.in(Tensor(kF16, {4, 1, 2, 128}));
-  }, "'block_size' must be 16");
-  expectRefusal([](Decode &call) {
-    call.args.split_size = 64;
-    call.args.variant = SparseAttnDecodeAdaptive;
-  }, "'split_size' needs the variant 'split'");
-  expectRefusal([](Decode &call) { call.args.split_size = 100; }, "a positive multiple of 16");
-  expectRefusal([](Decode &call) { call.args.batch.max_total_keys = 99; }, "no effect in decode");
+  expectRefusal(
+      [&](Decode &call) {
+        usePerHead(call);
+        call.args.alibi_slopes = call.runner.in(Tensor(kF32, {2}));
+      },
+      "carry no positions, so they cannot go with 'alibi_slopes'");
+  expectRefusal(
+      [](Decode &call) { call.setPolicy(toPolicy({{Rule::Kind::Stem}}), 16); },
+      "Stem schedule");
+  expectRefusal(
+      [](Decode &call) {
+        call.setPolicy(toPolicy({{Rule::Kind::TopK, 1}}), 16);
+      },
+      "'page_summaries' is required");
+  expectRefusal(
+      [](Decode &call) {
+        call.setPolicy(toPolicy({{Rule::Kind::TopK, 1}}), 128);
+        call.args.page_summaries = call.runner.in(Tensor(kF16, {4, 1, 2, 128}));
+      },
+      "'block_size' must be 16");
+  expectRefusal(
+      [](Decode &call) {
+        call.args.split_size = 64;
+        call.args.variant = SparseAttnDecodeAdaptive;
+      },
+      "'split_size' needs the variant 'split'");
+  expectRefusal([](Decode &call) { call.args.split_size = 100; },
+                "a positive multiple of 16");
+  expectRefusal([](Decode &call) { call.args.batch.max_total_keys = 99; },
+                "no effect in decode");
 }
 
 } // namespace

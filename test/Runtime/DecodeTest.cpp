@@ -26,7 +26,8 @@ void expectReference(Decode &call, const TestBatch &batch,
     for (int h = 0; h < shape.heads; ++h)
       blocks.push_back(selection(b, h / (shape.heads / shape.kvHeads)));
   Attention expected = referenceAttentionTo(
-      batch, call.args.has_scale ? call.args.scale : std::pow(shape.headSize, -0.5),
+      batch,
+      call.args.has_scale ? call.args.scale : std::pow(shape.headSize, -0.5),
       [&](int b, int h, int, int j) {
         return !selection || blocks[b * shape.heads + h].contains(
                                  j / call.args.batch.block_size);
@@ -88,9 +89,11 @@ TEST_P(DecodeTest, OnListedBlocks) {
     int heads = form == Shared ? 1 : batch.shape.kvHeads;
     int width = uniform(random, 0, 800 / blockSize);
     DLDataType type = oneOf(random, {kI32, kI64});
-    Tensor blocks(type, {requests, heads, width}), counts(type, {requests, heads});
+    Tensor blocks(type, {requests, heads, width}),
+        counts(type, {requests, heads});
     blocks.fill([&] { return uniform(random, -1, 700 / blockSize); });
-    counts.fill([&] { return form == Counted ? uniform(random, 0, width) : width; });
+    counts.fill(
+        [&] { return form == Counted ? uniform(random, 0, width) : width; });
 
     Decode call(device(), batch);
     if (form == Ragged) {
@@ -109,7 +112,8 @@ TEST_P(DecodeTest, OnListedBlocks) {
       call.setBlocks(Tensor(type, {requests, width}).assign(blocks), blockSize);
     } else {
       call.setBlocks(blocks, blockSize);
-      call.args.block_counts = call.runner.in(form == Counted ? counts : Tensor());
+      call.args.block_counts =
+          call.runner.in(form == Counted ? counts : Tensor());
     }
     auto selection = [&](int b, int kvHead) {
       std::set<int> listed;
@@ -125,9 +129,11 @@ TEST_P(DecodeTest, EveryNumberOfRows) {
   for (int group : {1, 3, 8, 12, 20}) {
     SCOPED_TRACE(group);
     Random random(group);
-    TestBatch batch({{{8, 300}, {1, 90}, {3, 200}, {5, 3}}, kBF16, group}, random);
+    TestBatch batch({{{8, 300}, {1, 90}, {3, 200}, {5, 3}}, kBF16, group},
+                    random);
     Decode call(device(), batch);
-    call.setBlocks(Tensor::of(kI32, {4, 3}, {4, 0, 4, 1, 1, 0, 3, 2, 9, 0, 0, 0}), 64);
+    call.setBlocks(
+        Tensor::of(kI32, {4, 3}, {4, 0, 4, 1, 1, 0, 3, 2, 9, 0, 0, 0}), 64);
     const std::set<int> listed[] = {{0, 4}, {0, 1}, {2, 3}, {0}};
     expectReference(call, batch, [&](int b, int) { return listed[b]; });
   }
@@ -137,7 +143,8 @@ TEST_P(DecodeTest, ManyRequestsBesideALongOne) {
   Random random(0);
   BatchShape shape = {{}, kF16, 2, 2, 64};
   for (int b = 0; b < 400; ++b)
-    shape.requests.push_back({b % 7 > 0, b == 201 ? 30000 : uniform(random, 0, 90)});
+    shape.requests.push_back(
+        {b % 7 > 0, b == 201 ? 30000 : uniform(random, 0, 90)});
   TestBatch batch(shape, random);
   Decode call(device(), batch);
   expectReference(call, batch);
@@ -184,7 +191,8 @@ TEST_P(DecodeTest, FixedSplitMakesBitsIndependentOfTheBatch) {
   for (int splitSize : {16, 512, 4096}) {
     Decode together(device(), batch), apart(device(), alone);
     together.args.split_size = apart.args.split_size = splitSize;
-    EXPECT_EQ(together.run().out.slice(0, 8, 2).values(), apart.run().out.values());
+    EXPECT_EQ(together.run().out.slice(0, 8, 2).values(),
+              apart.run().out.values());
     EXPECT_EQ(together.lse.slice(0, 8, 2).values(), apart.lse.values());
   }
 }
@@ -202,7 +210,8 @@ TEST_P(DecodeTest, LongSumsStayPrecise) {
   batch.seqLens.fill(1024000);
   Decode call(device(), batch);
   call.forEachVariant([&] {
-    EXPECT_LE(relativeError(call.run().out.values(), expected.out), tolerance(kF16));
+    EXPECT_LE(relativeError(call.run().out.values(), expected.out),
+              tolerance(kF16));
   });
 }
 
@@ -225,7 +234,8 @@ TEST_P(DecodeTest, AlibiStaysPreciseFarFromTheQuery) {
     else
       call.setPolicy(toPolicy({{Rule::Kind::First, 2}}), 16);
     call.forEachVariant([&] {
-      EXPECT_LE(relativeError(call.run().out.values(), expected.out), tolerance(kF16));
+      EXPECT_LE(relativeError(call.run().out.values(), expected.out),
+                tolerance(kF16));
     });
   }
 }
@@ -236,7 +246,8 @@ TEST_P(DecodeTest, QuestScoresBoundEachPage) {
     Random random(seed);
     TestBatch batch(randomDecodeShape(random, 400), random);
     Tensor scores = questScores(device(), batch);
-    EXPECT_LE(relativeError(scores.values(), referenceQuestScores(batch)), 1e-5);
+    EXPECT_LE(relativeError(scores.values(), referenceQuestScores(batch)),
+              1e-5);
   }
 }
 
@@ -272,7 +283,8 @@ TEST_P(DecodeTest, OnTablesForEachHead) {
     int64_t requests = batch.tables.shape[0], width = batch.tables.shape[1];
     // V is on other pages than K.
     int64_t pages = batch.k.shape[0];
-    moved.k = Tensor(shape.type, {2 * pages, shape.kvHeads, shape.pageSize, shape.headSize});
+    moved.k = Tensor(
+        shape.type, {2 * pages, shape.kvHeads, shape.pageSize, shape.headSize});
     moved.k.slice(0, 0, pages).assign(batch.k);
     moved.k.slice(0, pages, pages).assign(batch.v);
     moved.v = moved.k;
@@ -281,10 +293,12 @@ TEST_P(DecodeTest, OnTablesForEachHead) {
     both.slice(1, 1, 1).fill([&, ids = batch.tables.values(), i = 0]() mutable {
       return ids[i++] + double(pages);
     });
-    Tensor indices(kI32, {shape.kvHeads, requests * 6}), offsets(kI32, {requests + 1});
+    Tensor indices(kI32, {shape.kvHeads, requests * 6}),
+        offsets(kI32, {requests + 1});
     indices.fill([&] { return uniform(random, -1, int(width)); });
     offsets.fill([i = 0]() mutable { return 6 * i++; });
-    Gather gather(device(), both, batch.seqLens, indices, offsets, shape.pageSize);
+    Gather gather(device(), both, batch.seqLens, indices, offsets,
+                  shape.pageSize);
     moved.tables = gather.run().tables;
     moved.seqLens = gather.lengths;
 
@@ -292,7 +306,8 @@ TEST_P(DecodeTest, OnTablesForEachHead) {
     call.args.batch.max_seqlen_q = 1;
     call.args.batch.block_size = shape.pageSize;
     expectReference(call, batch, [&](int b, int kvHead) {
-      std::vector<double> listed = indices.slice(0, kvHead, 1).slice(1, int64_t(6) * b, 6).values();
+      std::vector<double> listed =
+          indices.slice(0, kvHead, 1).slice(1, int64_t(6) * b, 6).values();
       return std::set<int>(listed.begin(), listed.end());
     });
   }
@@ -323,17 +338,25 @@ TEST_P(DecodeTest, MergedPartsGiveTheWhole) {
     TestBatch batch(randomDecodeShape(random), random);
     DLDataType type = seed % 3 ? batch.shape.type : kF32;
     const Shape &rows = batch.q.shape;
-    Tensor outs(type, {4, rows[0], rows[1], rows[2]}), lses(kF32, {4, rows[0], rows[1]});
+    Tensor outs(type, {4, rows[0], rows[1], rows[2]}),
+        lses(kF32, {4, rows[0], rows[1]});
     for (int part = 0; part < 4; ++part) {
-      Attention share = referenceAttentionTo(
-          batch, 0.1, [&](int, int, int, int j) { return j / 100 % 4 == part; });
-      outs.slice(0, part, 1).fill([&, i = 0]() mutable { return share.out[i++]; });
-      lses.slice(0, part, 1).fill([&, i = 0]() mutable { return share.lse[i++]; });
+      Attention share =
+          referenceAttentionTo(batch, 0.1, [&](int, int, int, int j) {
+            return j / 100 % 4 == part;
+          });
+      outs.slice(0, part, 1).fill([&, i = 0]() mutable {
+        return share.out[i++];
+      });
+      lses.slice(0, part, 1).fill([&, i = 0]() mutable {
+        return share.lse[i++];
+      });
     }
-    Merged merged(device(),
-                  {{outs.slice(0, 0, 3), lses.slice(0, 0, 3)},
-                   {Tensor(type, rows).assign(outs.slice(0, 3, 1)),
-                    Tensor(kF32, {rows[0], rows[1]}).assign(lses.slice(0, 3, 1))}});
+    Merged merged(
+        device(),
+        {{outs.slice(0, 0, 3), lses.slice(0, 0, 3)},
+         {Tensor(type, rows).assign(outs.slice(0, 3, 1)),
+          Tensor(kF32, {rows[0], rows[1]}).assign(lses.slice(0, 3, 1))}});
     Attention whole = referenceAttention(batch, 0.1);
     EXPECT_LE(relativeError(merged.out.values(), whole.out),
               seed % 3 ? tolerance(type) : 1e-5);

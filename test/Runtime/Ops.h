@@ -77,13 +77,14 @@ struct Decode
       SparseAttnDecodeVariant variant;
       int splitSize, maxClusterSize;
     };
-    for (Way way : {Way{SparseAttnDecodeAuto, 0, 16},
-                    {SparseAttnDecodeOnePass, 0, 16},
+    for (Way way : {Way{SparseAttnDecodeAuto, 0, 8},
+                    {SparseAttnDecodeOnePass, 0, 8},
+                    {SparseAttnDecodeOnePass, 0, 4},
                     {SparseAttnDecodeOnePass, 0, 2},
                     {SparseAttnDecodeOnePass, 0, 1},
-                    {SparseAttnDecodeSplit, 0, 16},
-                    {SparseAttnDecodeSplit, 48, 16},
-                    {SparseAttnDecodeAdaptive, 0, 16}}) {
+                    {SparseAttnDecodeSplit, 0, 8},
+                    {SparseAttnDecodeSplit, 48, 8},
+                    {SparseAttnDecodeAdaptive, 0, 8}}) {
       SCOPED_TRACE(testing::Message()
                    << "variant " << way.variant << ", split " << way.splitSize
                    << ", clusters of " << way.maxClusterSize);
@@ -107,7 +108,8 @@ inline std::vector<Rule> randomDecodeRules(Random &random, int most,
   std::vector<Rule> rules = randomRules(random, most);
   for (Rule &rule : rules)
     if (rule.kind >= Rule::Kind::TopK)
-      rule = {withTopK ? Rule::Kind::TopK : Rule::Kind::Window, std::abs(rule.count), rule.lowestIndex};
+      rule = {withTopK ? Rule::Kind::TopK : Rule::Kind::Window,
+              std::abs(rule.count), rule.lowestIndex};
   return rules;
 }
 
@@ -143,7 +145,8 @@ inline Tensor stemScores(DLDevice device, const TestBatch &batch, Shape shape,
 
 inline Tensor questScores(DLDevice device, const TestBatch &batch) {
   Runner runner(device);
-  Tensor scores(kF32, {batch.tables.shape[0], batch.shape.kvHeads, batch.tables.shape[1]});
+  Tensor scores(kF32, {batch.tables.shape[0], batch.shape.kvHeads,
+                       batch.tables.shape[1]});
   SparseAttnQuestScoresArgs args = sparseAttnQuestScoresDefaults();
   runner.bind(batch, args.batch);
   args.batch.v_cache = nullptr;
@@ -157,8 +160,8 @@ inline Tensor questScores(DLDevice device, const TestBatch &batch) {
 struct Gather {
   Gather(DLDevice device, const Tensor &pages, const Tensor &seqLens,
          const Tensor &indices, const Tensor &offsets, int pageSize)
-      : runner(device),
-        tables(pages.type, {indices.shape[0], pages.shape[0], 2, pages.shape[2]}),
+      : runner(device), tables(pages.type, {indices.shape[0], pages.shape[0], 2,
+                                            pages.shape[2]}),
         lengths(pages.type, {indices.shape[0], pages.shape[0]}) {
     args.kv_page_offsets = runner.in(pages);
     args.seq_lens = runner.in(seqLens);

@@ -42,8 +42,10 @@ public:
     };
     if (tensors.contains("expected_1")) {
       const Tensor &second = tensors.at("expected_1");
-      Tensor lists(expected.type, expected.shape), counts(second.type, second.shape);
-      op == "vertical_slash" ? verticalSlash(lists, counts) : gather(lists, counts);
+      Tensor lists(expected.type, expected.shape),
+          counts(second.type, second.shape);
+      op == "vertical_slash" ? verticalSlash(lists, counts)
+                             : gather(lists, counts);
       compare(lists);
       EXPECT_EQ(counts.values(), second.values());
       return;
@@ -135,7 +137,8 @@ private:
   void verticalSlash(const Tensor &blocks, const Tensor &counts) {
     SparseAttnVerticalSlashArgs args = sparseAttnVerticalSlashDefaults();
     args.list = {operand("available_blocks"), operand("counts"),
-                 operand("query_chunk_idx"), runner.out(blocks), runner.out(counts)};
+                 operand("query_chunk_idx"), runner.out(blocks),
+                 runner.out(counts)};
     EXPECT_OK(runner.run(sparseAttnVerticalSlash, args));
   }
 

@@ -29,3 +29,16 @@ func.func @options_on_memrefs(%logits: memref<1x2x3x4xbf16>, %lens: memref<1xi32
        window_size = 0, block_size = 64}
   return
 }
+
+// CHECK-LABEL: @vertical_slash
+// CHECK-NEXT: %[[SHORT:.*]] = sparse_attn.keep_all_up_to 4
+// CHECK-NEXT: %[[FIRST:.*]] = sparse_attn.keep_first 1
+// CHECK-NEXT: %[[RECENT:.*]] = sparse_attn.keep_window 7
+// CHECK-NEXT: %[[POLICY:.*]] = sparse_attn.union %[[SHORT]], %[[FIRST]], %[[RECENT]]
+// CHECK-NEXT: select_list %[[POLICY]] list(%arg0, %arg1 : {{.*}}) query_chunk_idx(%arg2 : {{.*}})
+!ids = tensor<1x9xi32>
+func.func @vertical_slash(%ids: !ids, %counts: !lens, %chunks: !lens) -> !ids {
+  %0:2 = sparse_attn.vertical_slash list(%ids, %counts : !ids, !lens)
+      query_chunk_idx(%chunks : !lens) {local_window_blocks = 7} -> !ids, !lens
+  return %0#0 : !ids
+}

@@ -31,6 +31,16 @@ def SparseAttn_TopKVariant : I32Enum<"TopKVariant", "a kernel of top-k per row",
 def SparseAttn_TopKVariantAttr
     : EnumAttr<SparseAttn_Dialect, SparseAttn_TopKVariant, "top_k_variant">;
 
+// The values are those of SparseAttnDecodeVariant.
+def SparseAttn_DecodeVariant : I32Enum<"DecodeVariant", "a schedule of decode", [
+    I32EnumCase<"OnePass", 1, "one_pass">,
+    I32EnumCase<"Split", 2, "split">,
+    I32EnumCase<"Adaptive", 3, "adaptive">]> {
+  let cppNamespace = "::sparse_attn";
+}
+def SparseAttn_DecodeVariantAttr
+    : EnumAttr<SparseAttn_Dialect, SparseAttn_DecodeVariant, "decode_variant">;
+
 class SparseAttn_Attr<string name, string attrMnemonic>
     : AttrDef<SparseAttn_Dialect, name> {
   let mnemonic = attrMnemonic;

@@ -55,6 +55,9 @@ struct KnownAttributes : mlir::OpTrait::TraitBase<ConcreteOp, KnownAttributes> {
 
 namespace sparse_attn {
 
+/// On tensors, the results that are not updated operands. On memrefs, `outs`.
+mlir::ValueRange getOutputs(RuntimeOp op);
+
 /// Merges the rules behind `policy`. Gives nothing if it does not come from
 /// policy ops alone. A result with too many top-k rules counts them all, so
 /// that the runtime's checks refuse it.

@@ -13,8 +13,9 @@ def SparseAttn_Dialect : Dialect {
   let description = [{
     A policy says which blocks of keys each block of queries attends to. It is
     a value with no storage, built from `keep_*` rules and `union`. `select`
-    turns it into a mask, and `paged_prefill` attends through a mask or straight
-    through a policy that needs no scores.
+    turns it into a mask for `paged_prefill`, and `select_decode` into lists for
+    `paged_decode`. Both also attend straight through a policy that needs no
+    scores.
 
     The ops that compute take tensors and give results, or take memrefs and
     write to `outs`. A function's arguments and results get their names from

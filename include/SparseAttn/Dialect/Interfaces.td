@@ -22,7 +22,13 @@ def SparseAttn_RuntimeOpInterface : OpInterface<"RuntimeOp"> {
       "::llvm::SmallVector<::mlir::Value>", "buildOutputShape",
       (ins "::mlir::OpBuilder &":$builder, "int64_t":$rank,
            "::mlir::Type":$element)>,
-    InterfaceMethod<"Returns the buffers that the op writes.",
+    InterfaceMethod<[{
+        Returns the operands that the op updates in place. On tensors, its first
+        results are their new values, and its outputs follow.
+      }],
+      "::llvm::SmallVector<::mlir::OpOperand *>", "getUpdatedOperands", (ins),
+      /*methodBody=*/"", /*defaultImplementation=*/"return {};">,
+    InterfaceMethod<"Returns the buffers of the outputs.",
       "::mlir::MutableOperandRange", "getOutsMutable">,
     InterfaceMethod<"Returns the arena and the offset of the op's scratch.",
       "::mlir::MutableOperandRange", "getScratchMutable">

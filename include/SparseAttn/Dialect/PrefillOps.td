@@ -22,9 +22,7 @@ defvar SparseAttn_BatchInputs = (ins
   SparseAttn_Bound<"a bound on a request's keys">:$max_seqlen_k,
   SparseAttn_Bound<"a bound on the sum of `seq_lens`">:$max_total_keys
 );
-defvar SparseAttn_BatchFormat = [{
-  `qkv` `(` $q `,` $k_cache `,` $v_cache `:`
-            type($q) `,` type($k_cache) `,` type($v_cache) `)`
+defvar SparseAttn_BatchFormat = SparseAttn_QkvFormat # [{
   `batch` `(` $block_tables `,` $seq_lens `,` $cu_seqlens_q `:`
               type($block_tables) `,` type($seq_lens) `,` type($cu_seqlens_q) `)`
 }];

@@ -25,10 +25,8 @@ public:
   template <typename Args>
   RuntimeCall(llvm::StringLiteral function, const Args &args)
       : function(function), words(sizeof(Args) / sizeof(int32_t)),
-        checkWords([](Verdict &verdict, const void *bytes) {
-          Args filled;
-          std::memcpy(&filled, bytes, sizeof(Args));
-          check(verdict, filled);
+        checkWords([](Verdict &verdict, const void *filled) {
+          check(verdict, *static_cast<const Args *>(filled));
         }) {
     std::memcpy(words.data(), &args, sizeof(Args));
   }
@@ -42,8 +40,10 @@ public:
                          value});
   }
 
-  /// Runs the runtime's checks on what the types of the tensors show. DLPack
-  /// must have a name for each element type.
+  /// Calls `body` with the struct, whose tensors have what their types show and
+  /// no data. DLPack must have a name for each element type.
+  void describe(llvm::function_ref<void(const void *args)> body) const;
+  /// Runs the runtime's checks on that.
   Verdict verify() const;
 
   llvm::StringLiteral getFunction() const { return function; }

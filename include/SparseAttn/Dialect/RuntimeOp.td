@@ -16,6 +16,21 @@ class SparseAttn_Bound<string doc> : Arg<OptionalAttr<SparseAttn_Count>, doc>;
 class SparseAttn_Default<Attr type, string value, string doc>
     : Arg<DefaultValuedAttr<type, "::sparse_attn::" # value>, doc>;
 
+// The syntax `name(%operand : type)`.
+class SparseAttn_Named<string name> {
+  string required = " `" # name # "` `(` $" # name # " `:` type($" # name # ") `)` ";
+  string optional = " (`" # name # "` `(` $" # name # "^ `:` type($" # name # ") `)`)? ";
+}
+
+defvar SparseAttn_QkvFormat = [{
+  `qkv` `(` $q `,` $k_cache `,` $v_cache `:`
+            type($q) `,` type($k_cache) `,` type($v_cache) `)`
+}];
+defvar SparseAttn_OptionalOffsetsFormat = [{
+  `batch` `(` $block_tables `,` $seq_lens (`,` $cu_seqlens_q^)? `:`
+      type($block_tables) `,` type($seq_lens) (`,` type($cu_seqlens_q)^)? `)`
+}];
+
 class SparseAttn_RuntimeOp<string mnemonic, dag inputs, string inputFormat>
     : SparseAttn_Op<mnemonic, [
         AttrSizedOperandSegments,

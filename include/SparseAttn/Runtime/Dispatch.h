@@ -8,6 +8,7 @@
 #define SPARSEATTN_RUNTIME_DISPATCH_H
 
 #include "SparseAttn/Runtime/Checks.h"
+#include "SparseAttn/Runtime/Rules.h"
 
 #include <algorithm>
 #include <bit>
@@ -59,18 +60,58 @@ inline TopKChoice chooseTopKVariant(int64_t rows, int64_t width,
   return {SparseAttnTopKLong, "rows are long, and enough to fill the GPU"};
 }
 
-/// Hopper's largest cluster, which decode uses where it can be launched.
-inline constexpr int kMaxDecodeClusterSize = 16;
-/// The most keys that one pass leaves to a block, which reads them in 20 us if
-/// it is the only one with work.
-inline constexpr int kOnePassKeys = 2048;
+/// The keys that one pass may leave to a block. The fewest take it about as
+/// long as a merge would, and the most are for blocks that keep the memory
+/// busy.
+inline constexpr int64_t kFewestOnePassKeys = 512, kMostOnePassKeys = 2048;
 
 /// The largest cluster that gives each block of `tasks` a multiprocessor.
 inline int fillingClusterSize(int64_t tasks, const Target &target) {
-  return int(std::bit_floor(uint64_t(
-      std::clamp<int64_t>(target.multiprocessors / std::max<int64_t>(tasks, 1),
-                          1, target.maxClusterSize))));
+  int64_t each = target.multiprocessors / std::max<int64_t>(tasks, 1);
+  // Large clusters do not tile the GPU's groups of multiprocessors.
+  if (each >= 4)
+    each = target.multiprocessors * 7 / 8 / std::max<int64_t>(tasks, 1);
+  return int(std::bit_floor(
+      uint64_t(std::clamp<int64_t>(each, 1, target.maxClusterSize))));
 }
+
+/// What the shapes and options of a call of decode show.
+struct DecodeSizes {
+  /// These two may be `kDynamic`.
+  int64_t requests, kvHeads;
+  /// No head of a request attends to more than `mostKeys`, and few to more than
+  /// `usualKeys`.
+  int64_t mostKeys, usualKeys;
+
+  /// `args` must have passed their checks.
+  static DecodeSizes get(const SparseAttnPagedDecodeArgs &args) {
+    auto last = [](const DLTensor *tensor) {
+      return tensor->shape[tensor->ndim - 1];
+    };
+    auto times = [](int64_t count, int64_t size) {
+      constexpr int64_t kMost = kMaxDecodeKeys;
+      return count == kDynamic || size == kDynamic
+                 ? kMost
+                 : std::min(std::min(count, kMost) * std::min(size, kMost),
+                            kMost);
+    };
+    const SparseAttnBatch &batch = args.batch;
+    int64_t requests = last(batch.seq_lens);
+    int64_t most = std::min(batch.max_seqlen_k, times(last(batch.block_tables),
+                                                      batch.k_cache->shape[2]));
+    int64_t usualBlocks = args.usual_blocks;
+    if (args.has_policy)
+      most = std::min(most, times(mostKept(args.policy, batch.block_size),
+                                  batch.block_size));
+    if (args.blocks)
+      most = times(last(args.blocks), batch.block_size);
+    if (args.block_offsets && requests > 0 && last(args.blocks) != kDynamic)
+      usualBlocks =
+          std::min(usualBlocks, (last(args.blocks) - 1) / requests + 1);
+    return {requests, batch.k_cache->shape[1], most,
+            std::min(most, times(usualBlocks, batch.block_size))};
+  }
+};
 
 struct DecodeChoice {
   /// Auto if the choice must wait for the size of the batch.
@@ -78,21 +119,23 @@ struct DecodeChoice {
   const char *reason;
 };
 
-/// `keys` bounds those that one head of one request attends to. It, `requests`
-/// and `kvHeads` may be `kDynamic`.
-inline DecodeChoice chooseDecodeVariant(int64_t requests, int64_t kvHeads,
-                                        int64_t keys, int splitSize,
+inline DecodeChoice chooseDecodeVariant(const DecodeSizes &sizes, int splitSize,
                                         const Target &target) {
+  auto [requests, kvHeads, _, keys] = sizes;
   if (splitSize)
     return {SparseAttnDecodeSplit, "split_size fixes the parts"};
-  if (keys != kDynamic && keys <= kOnePassKeys * target.maxClusterSize) {
-    if (keys <= kOnePassKeys / 8)
+  if (keys <= kMostOnePassKeys * target.maxClusterSize) {
+    if (keys <= kFewestOnePassKeys)
       return {SparseAttnDecodeOnePass, "there are too few keys to split"};
     if (requests == kDynamic || kvHeads == kDynamic)
       return {SparseAttnDecodeAuto,
               "keys are few, so it depends on the size of the batch"};
-    if (keys <= int64_t(kOnePassKeys) *
-                    fillingClusterSize(requests * kvHeads, target))
+    int64_t tasks = std::min(requests, target.multiprocessors) *
+                    std::min(kvHeads, target.multiprocessors);
+    int size = fillingClusterSize(tasks, target);
+    bool keepsMemoryBusy = 3 * tasks * size >= target.multiprocessors;
+    if (keys <=
+        size * (keepsMemoryBusy ? kMostOnePassKeys : kFewestOnePassKeys))
       return {SparseAttnDecodeOnePass,
               "keys are few enough for the blocks of one cluster"};
   }

@@ -60,7 +60,8 @@ SPARSE_ATTN_SHARED constexpr T floorDiv(T value, int divisor) {
   return value / divisor - (value % divisor < 0);
 }
 
-/// As std::clamp, but by value, which keeps a kernel's parameters off its stack.
+/// As std::clamp, but by value, which keeps a kernel's parameters off its
+/// stack.
 template <typename T>
 SPARSE_ATTN_SHARED constexpr T clamp(T value, T least, T most) {
   return value < least ? least : value > most ? most : value;

@@ -265,7 +265,8 @@ SPARSE_ATTN_API SparseAttnStatus sparseAttnTopKPerRowPrefill(
     const SparseAttnContext *context, const SparseAttnTopKPrefillArgs *args);
 
 //===----------------------------------------------------------------------===//
-// Decode. `cu_seqlens_q` is optional: without it, requests share tokens equally.
+// Decode. `cu_seqlens_q` is optional: without it, requests share tokens
+// equally.
 //===----------------------------------------------------------------------===//
 
 /// Every variant is right for every length. The CPU has only one.
@@ -285,7 +286,8 @@ typedef struct SparseAttnPagedDecodeArgs {
   SparseAttnBatch batch;
   /// Optional.
   const DLTensor *alibi_slopes;
-  /// Optional lists of blocks. With neither these nor a policy, the op is dense.
+  /// Optional lists of blocks. With neither these nor a policy, the op is
+  /// dense.
   const DLTensor *blocks;
   /// Optional, and at most one: the lists' lengths, or where each one starts.
   const DLTensor *block_counts;
@@ -295,6 +297,8 @@ typedef struct SparseAttnPagedDecodeArgs {
   /// Results; `lse` is optional.
   const DLTensor *out;
   const DLTensor *lse;
+  /// A hint for the choice of variant: lists are seldom longer than this.
+  int64_t usual_blocks;
   /// Without `has_scale`, the scale is D^-0.5.
   float scale;
   SparseAttnDecodeVariant variant;

@@ -12,7 +12,8 @@ namespace sparse_attn {
 #include "SparseAttn/Transforms/Passes.h.inc"
 
 /// Adds every step from tensors to the LLVM dialect. Without `optimize` it
-/// leaves out the folding of policies, and the results stay the same.
+/// neither folds policies nor fuses ops, which can change only how decode
+/// rounds.
 void buildPipeline(mlir::OpPassManager &manager, bool optimize = true,
                    bool remarks = false);
 

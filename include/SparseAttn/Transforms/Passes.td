@@ -9,7 +9,9 @@ def DecomposePass : Pass<"sparse-attn-decompose"> {
   let summary = "Rewrite named policies as policy ops and a select";
   let description = [{
     `stem_tpd` becomes `select` on a union of `keep_top_k`, `keep_first` and
-    `keep_window`, so that later passes know one mechanism.
+    `keep_window`, and `vertical_slash` becomes `select_list` on one of
+    `keep_all_up_to`, `keep_first` and `keep_window`. So later passes know one
+    mechanism.
   }];
 }
 
@@ -17,12 +19,26 @@ def FoldRetentionPass : Pass<"sparse-attn-fold-retention"> {
   let summary = "Fold each policy to its normal form, and into attention";
   let description = [{
     Each policy becomes one `retain`. Of two rules of one kind the larger wins,
-    and a window of two blocks covers the diagonal.
+    and in prefill a window of two blocks covers the diagonal.
 
     A policy that needs no scores moves into the attention op that it selects
-    for, which then needs no mask. One that covers the op's declared length makes
-    it dense. Scoring and selection that nothing uses any more are erased.
+    for, which then needs no mask or list. One that covers the op's declared
+    length makes it dense. Scoring and selection that nothing uses any more are
+    erased.
   }];
+}
+
+def FuseGatherPass : Pass<"sparse-attn-fuse-gather"> {
+  let summary = "Let decode read the lists of a gather, in place of its tables";
+  let description = [{
+    That saves a launch and the tables. It keeps the meaning if each index names
+    whole pages, the type of the cache shows their size, and decode has neither
+    `max_seqlen_k` nor `split_size`, which count gathered keys.
+  }];
+  let options = [
+    Option<"remarks", "remarks", "bool", /*default=*/"true",
+           "Say why a pair was not fused">
+  ];
 }
 
 def PackSelectionPass : Pass<"sparse-attn-pack-selection"> {
@@ -36,12 +52,13 @@ def PackSelectionPass : Pass<"sparse-attn-pack-selection"> {
 }
 
 def SelectDispatchPass : Pass<"sparse-attn-select-dispatch"> {
-  let summary = "Give each top-k a kernel variant";
+  let summary = "Give each top-k and each decode a kernel variant";
   let description = [{
-    Chooses from static shapes, the `max_seqlen` hint and `sparse_attn.target`, by
-    the rule that direct calls use. It never looks at strides, and keeps a variant
-    that the program names. A CUDA graph freezes host values, so with no static
-    bound it picks the variant that chooses on the device.
+    Chooses from static shapes, declared bounds, policies and `sparse_attn.target`,
+    by the rule that direct calls use. It never looks at strides, and keeps a
+    variant that the program names. A CUDA graph freezes host values, so with no
+    static bound it picks the variant that adapts on the device. Where only the
+    size of the batch is missing, it leaves the choice to the launch.
   }];
   let options = [
     Option<"remarks", "remarks", "bool", /*default=*/"true",
@@ -63,7 +80,8 @@ def PlanWorkspacePass : Pass<"sparse-attn-plan-workspace", "::mlir::ModuleOp"> {
     Each function with runtime ops gains an argument for each result, and a last
     one for the arena. Intermediates become views of the arena, in slots that are
     reused by liveness, and each op's scratch starts after the slots that are
-    live at it. A companion function gives the shapes of the results.
+    live at it. A companion function gives the shapes of the results. A result that
+    is an updated argument is dropped.
 
     Buffers may live on a GPU, so an op that would touch one from the host is an
     error.

@@ -33,10 +33,10 @@ void TileAttention::attend() {
 
   weights.noalias() = queries.topRows(count) * keys.topRows(length).transpose();
   for (int i = 0; i < count; ++i) {
-    int seen = int(std::upper_bound(positions.begin(),
-                                    positions.begin() + length,
-                                    rows[i].position) -
-                   positions.begin());
+    int seen =
+        int(std::upper_bound(positions.begin(), positions.begin() + length,
+                             rows[i].position) -
+            positions.begin());
     weights.row(i).tail(length - seen).setZero();
     if (seen == 0)
       continue;
@@ -65,7 +65,8 @@ void TileAttention::store() {
     narrow(result, batch.isBF16, out.at(row.token, row.head));
     if (lse.data)
       *lse.at(row.token, row.head) =
-          top[i] + std::log(sum[i]) + slopeOf(row) * float(origin - row.position);
+          top[i] + std::log(sum[i]) +
+          slopeOf(row) * float(origin - row.position);
   }
 }
 

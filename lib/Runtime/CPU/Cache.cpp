@@ -18,7 +18,8 @@ static void gatherRow(const GatherProblem &problem, Team &team, int index,
     return team.report(fault);
   std::vector<bool> isTouched(ceilDiv(request.keys, problem.pageSize.value));
   for (int i = 0; i < request.queries; ++i) {
-    auto [begin, end] = problem.touched(request, problem.listed(request, head, i).load().get());
+    auto [begin, end] =
+        problem.touched(request, problem.listed(request, head, i).load().get());
     std::fill(isTouched.begin() + begin, isTouched.begin() + end, true);
   }
   auto row = problem.row<Entry>(index, head);
@@ -36,7 +37,10 @@ static void gatherRow(const GatherProblem &problem, Team &team, int index,
 Fault cpu::run(const SparseAttnContext &context, const GatherProblem &problem) {
   Team team(context);
   team.forEach(problem.rows(), 64, [&](int number) {
-    (problem.isWide() ? gatherRow<int64_t> : gatherRow<int32_t>)(problem, team, number / problem.heads, number % problem.heads);
+    (problem.isWide() ? gatherRow<int64_t>
+                      : gatherRow<int32_t>)(problem, team,
+                                            number / problem.heads,
+                                            number % problem.heads);
   });
   return team.getFault();
 }

@@ -40,7 +40,8 @@ static void attendTask(const DecodeProblem &problem, Team &team, int number) {
     return team.report(problem.explain(task.index, task.kvHead));
   const Batch &batch = problem.batch;
   auto locate = [&](int key, bool isValues) {
-    return problem.rowOf(task.index, task.kvHead, key, isValues, team.reporter());
+    return problem.rowOf(task.index, task.kvHead, key, isValues,
+                         team.reporter());
   };
 
   std::vector<int> keys = listKeys(problem, task);
@@ -53,7 +54,8 @@ static void attendTask(const DecodeProblem &problem, Team &team, int number) {
                        task.firstPosition() + row / group);
     for (int end = int(keys.size()); end > 0; end -= kTileSide) {
       for (int i = std::max(end - kTileSide, 0); i < end; ++i) {
-        const Half *key = locate(keys[i], false), *value = locate(keys[i], true);
+        const Half *key = locate(keys[i], false),
+                   *value = locate(keys[i], true);
         if (!key || !value)
           return;
         attention.addKey(key, value, keys[i]);

@@ -30,14 +30,13 @@ static void rankRow(const TopKProblem &problem, Team &team, int index) {
   else
     problem.writeWhole(row, /*member=*/0, /*size=*/1);
   if (problem.needsLookups())
-    problem.lookUp<Element>(row, /*member=*/0, /*size=*/1,
-                            team.reporter());
+    problem.lookUp<Element>(row, /*member=*/0, /*size=*/1, team.reporter());
 }
 
 Fault cpu::run(const SparseAttnContext &context, const TopKProblem &problem) {
   auto *rank = problem.type == FloatType::F32    ? rankRow<float>
                : problem.type == FloatType::BF16 ? rankRow<Eigen::bfloat16>
-                                            : rankRow<Eigen::half>;
+                                                 : rankRow<Eigen::half>;
   // Enough values to be worth a thread.
   int grain = std::max((1 << 16) / std::max(problem.width(), 1024), 1);
   Team team(context);

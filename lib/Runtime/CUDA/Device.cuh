@@ -62,20 +62,18 @@ template <typename Parameters>
 SPARSE_ATTN_DEVICE void prepareAndAwaitInputs(const Parameters &parameters) {
   constexpr size_t kLineWords = 16;
   uint32_t mixed = 0;
-#ifndef NO_TOUCH
 #pragma unroll
   for (size_t i = 0; i < sizeof(Parameters) / sizeof(uint32_t); i += kLineWords)
     mixed ^= reinterpret_cast<const uint32_t *>(&parameters)[i];
-#endif
   __syncthreads_or(int(mixed));
   awaitInputs();
 }
 
-/// Makes the compiler have these values ready at this point.
-template <typename... Pointers>
-SPARSE_ATTN_DEVICE void pin(Pointers &...pointers) {
-  auto one = [](auto &pointer) { asm volatile("" : "+l"(pointer)); };
-  (one(pointers), ...);
+/// Makes the compiler have these 64-bit values ready at this point.
+template <typename... Values>
+SPARSE_ATTN_DEVICE void pin(Values &...values) {
+  auto one = [](auto &value) { asm volatile("" : "+l"(value)); };
+  (one(values), ...);
 }
 
 /// Keeps the first fault of a call, for `validate` to read.

@@ -65,16 +65,14 @@ int Launcher::prepare(const void *kernel, Grid grid, KernelFacts &known) {
   int size = device < std::size(known) ? int(known[device]) : 0;
   if (size)
     return size;
-  grid.blocks = kMaxDecodeClusterSize;
+  grid.blocks = kMaxClusterSize;
   cudaLaunchConfig_t config = configure(grid);
   if (!succeeded(cudaFuncSetAttribute(
           kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
           grid.sharedBytes)) ||
-      !succeeded(cudaFuncSetAttribute(
-          kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1)) ||
       !succeeded(cudaOccupancyMaxPotentialClusterSize(&size, kernel, &config)))
     return 1;
-  size = int(std::bit_floor(unsigned(std::clamp(size, 1, kMaxDecodeClusterSize))));
+  size = int(std::bit_floor(unsigned(std::clamp(size, 1, kMaxClusterSize))));
   if (device < std::size(known))
     known[device] = size;
   return size;

@@ -46,7 +46,9 @@ public:
   /// two, up to `limit`.
   template <auto Kernel>
   int maxClusterSize(Grid grid, int limit) {
-    return std::min(prepare(reinterpret_cast<const void *>(Kernel), grid, facts<Kernel>), int(std::bit_floor(unsigned(limit))));
+    return std::min(
+        prepare(reinterpret_cast<const void *>(Kernel), grid, facts<Kernel>),
+        int(std::bit_floor(unsigned(limit))));
   }
 
   void makePlan(const Lengths &lengths, const Plan &plan);

@@ -27,7 +27,6 @@ struct SoloTeam {
 };
 
 struct ClusterTeam {
-  /// Decode has larger ones, but does not ask.
   static constexpr int kMaxSize = kMaxClusterSize;
   using Cluster = cooperative_groups::cluster_group;
 

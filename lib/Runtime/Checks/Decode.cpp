@@ -112,6 +112,11 @@ void sparse_attn::check(Verdict &verdict,
   if (args.blocks || args.block_counts || args.block_offsets)
     checkBlockLists(verdict, args, k.size(1), seqLens.lastSize());
 
+  expect(verdict, args.usual_blocks >= 0,
+         "'usual_blocks' must not be negative");
+  expect(verdict, args.blocks || args.usual_blocks == SPARSE_ATTN_NO_BOUND,
+         "'usual_blocks' has no effect without 'blocks'");
+
   if (args.has_policy)
     checkUnscheduled(verdict, args.policy);
   if (args.has_policy && needsScores(args.policy)) {

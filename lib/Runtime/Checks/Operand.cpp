@@ -6,15 +6,16 @@
 
 using namespace sparse_attn;
 
-void sparse_attn::expectAtLeast(Verdict &verdict, const char *name, int64_t value,
-                          int64_t least) {
+void sparse_attn::expectAtLeast(Verdict &verdict, const char *name,
+                                int64_t value, int64_t least) {
   if (value < least)
     verdict.fail(SparseAttnInvalidArgument,
                  "'%s' must be at least %" PRId64 ", but is %" PRId64, name,
                  least, value);
 }
 
-void sparse_attn::expectFinite(Verdict &verdict, const char *name, float value) {
+void sparse_attn::expectFinite(Verdict &verdict, const char *name,
+                               float value) {
   if (!std::isfinite(value))
     verdict.fail(SparseAttnInvalidArgument, "'%s' must be finite, but is %g",
                  name, value);
@@ -26,7 +27,8 @@ void sparse_attn::expect(Verdict &verdict, bool holds, const char *message) {
 }
 
 Operand sparse_attn::checkPerRequest(Verdict &verdict, const char *name,
-                               const DLTensor *tensor, const Operand &seqLens) {
+                                     const DLTensor *tensor,
+                                     const Operand &seqLens) {
   Operand operand(verdict, name, tensor, 1, kIndexTypes);
   operand.expectShapeOf(seqLens, 1);
   return operand;

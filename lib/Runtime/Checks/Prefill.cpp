@@ -70,7 +70,8 @@ void sparse_attn::check(Verdict &verdict, const SparseAttnSelectArgs &args) {
     verdict.fail(SparseAttnInvalidArgument,
                  "exactly one of 'cu_seqlens_q' and 'q_seq_lens' is required");
   if (args.cu_seqlens_q)
-    checkOffsets(verdict, "cu_seqlens_q", args.cu_seqlens_q, seqLens.size(0)).expectTypeOf(seqLens);
+    checkOffsets(verdict, "cu_seqlens_q", args.cu_seqlens_q, seqLens.size(0))
+        .expectTypeOf(seqLens);
   else
     checkPerRequest(verdict, "q_seq_lens", args.q_seq_lens, seqLens)
         .expectTypeOf(seqLens);

@@ -1,6 +1,6 @@
 //===- Append.cu - New tokens into the cache, and their summaries ---------===//
 //
-// A warp takes one head of one page.
+// A block takes one head of one page.
 //
 //===----------------------------------------------------------------------===//
 
@@ -9,87 +9,86 @@
 using namespace sparse_attn;
 using namespace sparse_attn::gpu;
 
-static constexpr int kWarps = 4;
+/// The slots that a block takes at once.
+static constexpr int kRows = 16;
+/// The sign bits of a pair. Maxima are kept negated, so that all are minima.
+static constexpr uint32_t kSigns = 0x80008000;
 
-template <typename Combine>
-SPARSE_ATTN_DEVICE static uint4 eachPair(uint4 a, uint4 b, Combine combine) {
-  return {combine(a.x, b.x), combine(a.y, b.y), combine(a.z, b.z),
-          combine(a.w, b.w)};
+template <typename Element>
+SPARSE_ATTN_DEVICE static void lower(uint4 &least, uint4 pairs, uint32_t flip) {
+  least = {pairMin<Element>(least.x, pairs.x ^ flip),
+           pairMin<Element>(least.y, pairs.y ^ flip),
+           pairMin<Element>(least.z, pairs.z ^ flip),
+           pairMin<Element>(least.w, pairs.w ^ flip)};
 }
 
 template <typename Element, int HeadSize>
-static __global__ __launch_bounds__(kWarps *kWarpSize) void appendKernel(
+static __global__
+__launch_bounds__(kRows *HeadSize / kVectorHalves) void appendKernel(
     const __grid_constant__ AppendProblem problem, Divisor heads) {
   constexpr int kRowLanes = HeadSize / kVectorHalves;
-  constexpr int kRowsAtOnce = kWarpSize / kRowLanes, kBatch = 16 / kRowsAtOnce;
   const PagedCache &cache = problem.cache;
-  auto [number, head] = heads.divide(int(blockIdx.x) * kWarps + warpId());
+  auto [number, head] = heads.divide(int(blockIdx.x));
+  int row = int(threadIdx.x / kRowLanes), lane = int(threadIdx.x % kRowLanes);
+  int channel = lane * kVectorHalves;
   prepareAndAwaitInputs(problem);
-  if (number >= problem.pieces())
-    return;
   auto [page, firstNew, end, token] = problem.piece(
       number, [&](const Fault &fault) { record(problem.plan, fault); });
   if (page < 0)
     return;
 
-  int channel = laneId() % kRowLanes * kVectorHalves;
-  auto vector = []<typename T>(T *row) -> auto & {
-    return *reinterpret_cast<std::conditional_t<std::is_const_v<T>, const uint4, uint4> *>(row);
+  auto load = [](const Half *from) {
+    return __ldcg(reinterpret_cast<const uint4 *>(from));
+  };
+  auto store = [](Half *to, uint4 vector) {
+    __stwb(reinterpret_cast<uint4 *>(to), vector);
   };
   bool summarizes = cache.summaries.data;
-  uint32_t up = packPair<Element>(INFINITY, INFINITY), down = up | 0x80008000;
-  uint4 least = {up, up, up, up}, most = {down, down, down, down};
-  for (int first = (summarizes ? 0 : firstNew) + laneId() / kRowLanes;
-       first < end; first += kBatch * kRowsAtOnce) {
-    // All loads of a batch go before its stores, so that they overlap.
-    uint4 keys[kBatch], values[kBatch];
-    auto isNew = [&](int slot) { return problem.k.data && slot >= firstNew; };
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      int slot = first + i * kRowsAtOnce;
-      if (slot < end)
-        keys[i] = vector(isNew(slot) ? problem.k.at(token + slot, head, channel)
-                                     : cache.k.at(page, head, slot, channel));
-      if (slot < end && isNew(slot))
-        values[i] = vector(problem.v.at(token + slot, head, channel));
+  uint32_t top = packPair<Element>(INFINITY, INFINITY);
+  uint4 least = {top, top, top, top}, negatedMost = least;
+#pragma unroll 1
+  for (int slot = (summarizes ? 0 : firstNew) + row; slot < end;
+       slot += kRows) {
+    bool isNew = problem.k.data && slot >= firstNew;
+    Half *cached = cache.k.at(page, head, slot, channel);
+    uint4 key =
+        load(isNew ? problem.k.at(token + slot, head, channel) : cached);
+    if (isNew) {
+      store(cache.v.at(page, head, slot, channel),
+            load(problem.v.at(token + slot, head, channel)));
+      store(cached, key);
     }
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      int slot = first + i * kRowsAtOnce;
-      if (slot >= end)
-        break;
-      least = eachPair(least, keys[i], pairMin<Element>);
-      most = eachPair(most, keys[i], pairMax<Element>);
-      if (isNew(slot)) {
-        vector(cache.k.at(page, head, slot, channel)) = keys[i];
-        vector(cache.v.at(page, head, slot, channel)) = values[i];
-      }
-    }
+    lower<Element>(least, key, 0);
+    lower<Element>(negatedMost, key, kSigns);
   }
   if (!summarizes)
     return;
 
+  __shared__ uint4 bounds[kRows][2][kRowLanes];
+  bounds[row][0][lane] = least;
+  bounds[row][1][lane] = negatedMost;
+  __syncthreads();
+  if (threadIdx.x >= HeadSize)
+    return;
+  uint32_t pair = top;
 #pragma unroll
-  for (int lanes = kRowLanes; lanes < kWarpSize; lanes *= 2) {
-    least = eachPair(least, least, [&](uint32_t own, uint32_t) {
-      return pairMin<Element>(own, __shfl_xor_sync(kAllLanes, own, lanes));
-    });
-    most = eachPair(most, most, [&](uint32_t own, uint32_t) {
-      return pairMax<Element>(own, __shfl_xor_sync(kAllLanes, own, lanes));
-    });
-  }
-  if (int side = laneId() / kRowLanes; side < 2)
-    vector(cache.summaries.at(page, head, side, channel)) = side ? most : least;
+  for (auto &ofRow : bounds)
+    pair = pairMin<Element>(pair,
+                            reinterpret_cast<uint32_t *>(ofRow)[threadIdx.x]);
+  unsigned side = threadIdx.x / (HeadSize / 2);
+  *reinterpret_cast<uint32_t *>(cache.summaries.at(
+      page, head, side, threadIdx.x * 2 % HeadSize)) = pair ^ side * kSigns;
 }
 
 void Launcher::append(const AppendProblem &problem) {
   const PagedCache &cache = problem.cache;
-  Grid grid = {ceilDiv(problem.pieces() * cache.kvHeads(), kWarps),
-               kWarps * kWarpSize};
-  withTypeAndHeadSize(cache.isBF16, cache.headSize(), [&](auto element, auto size) {
-    launch<appendKernel<decltype(element), size>>(grid, problem,
-                                                  Divisor::of(cache.kvHeads()));
-  });
+  Grid grid = {int64_t(problem.pieces()) * cache.kvHeads(),
+               kRows * cache.headSize() / kVectorHalves};
+  withTypeAndHeadSize(cache.isBF16, cache.headSize(),
+                      [&](auto element, auto size) {
+                        launch<appendKernel<decltype(element), size>>(
+                            grid, problem, Divisor::of(cache.kvHeads()));
+                      });
 }
 
 Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,

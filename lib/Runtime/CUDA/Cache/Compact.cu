@@ -15,7 +15,8 @@ static constexpr int kThreads = 256;
 static constexpr int kVectors = 16;
 
 /// Unlike a memset, this lets the next kernel start early.
-static __global__ __launch_bounds__(kThreads) void clearKernel(uint64_t *words, int64_t count) {
+static __global__ __launch_bounds__(kThreads) void clearKernel(uint64_t *words,
+                                                               int64_t count) {
   awaitInputs();
   if (int64_t i = int64_t(blockIdx.x) * kThreads + threadIdx.x; i < count)
     words[i] = 0;
@@ -26,9 +27,10 @@ static __global__ __launch_bounds__(kThreads) void claimKernel(
   auto [index, block] = blocksEach.divide(int(blockIdx.x));
   prepareAndAwaitInputs(problem);
   problem.claim(index, block * kThreads + int(threadIdx.x),
-                blocksEach.value * kThreads, [](uint64_t &claim, uint64_t value) {
-                  return atomicCAS(reinterpret_cast<unsigned long long *>(&claim),
-                                   0, value);
+                blocksEach.value * kThreads,
+                [](uint64_t &claim, uint64_t value) {
+                  return atomicCAS(
+                      reinterpret_cast<unsigned long long *>(&claim), 0, value);
                 });
 }
 
@@ -56,8 +58,8 @@ static __global__ __launch_bounds__(kThreads, 2) void moveKernel(
   int index = walk / walks, head = walk % walks / 2;
   prepareAndAwaitInputs(problem);
   Request request = problem.lengths.load(index);
-  bool isRefused = problem.refused[index] ||
-                   (allOrNothing && problem.plan.header->fault);
+  bool isRefused =
+      problem.refused[index] || (allOrNothing && problem.plan.header->fault);
   if (walk % walks == 0 && ClusterTeam::rank() == 0 && threadIdx.x == 0)
     problem.newLengths.set(index, isRefused ? -1 : request.queries);
   if (isRefused)
@@ -96,15 +98,13 @@ template <int HeadSize>
 static void launchMove(Launcher &launcher, const CompactProblem &problem,
                        bool allOrNothing) {
   constexpr int kRows = kThreads * kVectors * kVectorHalves / HeadSize;
-  int64_t walks = 2 * int64_t(problem.lengths.requests) * problem.cache.kvHeads();
+  int64_t walks =
+      2 * int64_t(problem.lengths.requests) * problem.cache.kvHeads();
   Grid grid = {0, kThreads};
   int64_t usualRuns =
       problem.lengths.tokens.value / problem.lengths.requests / kRows;
   grid.clusterSize = launcher.maxClusterSize<moveKernel<HeadSize>>(
       grid, int(std::clamp<int64_t>(usualRuns, 1, kMaxClusterSize)));
-#ifdef TUNE
-  if (getenv("CLUSTER")) grid.clusterSize = atoi(getenv("CLUSTER"));
-#endif
   grid.blocks = walks * grid.clusterSize;
   launcher.launch<moveKernel<HeadSize>>(grid, problem, allOrNothing);
 }
@@ -117,7 +117,8 @@ Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
   Launcher launcher(verdict, context);
   launcher.clearFault(problem.plan);
   int64_t words = int64_t(problem.cache.pages()) + requests;
-  launcher.launch<clearKernel>({ceilDiv(words, kThreads), kThreads}, problem.claims, words);
+  launcher.launch<clearKernel>({ceilDiv(words, kThreads), kThreads},
+                               problem.claims, words);
   Divisor blocksEach =
       Divisor::of(ceilDiv(4 * launcher.getMultiprocessors(), requests));
   Grid grid = {int64_t(requests) * blocksEach.value, kThreads};

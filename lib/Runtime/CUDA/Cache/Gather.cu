@@ -16,10 +16,12 @@ static constexpr int kSetWords = 2048;
 /// Marks the listed pages from `first` on, in `words` words.
 SPARSE_ATTN_DEVICE static void markPages(const GatherProblem &problem,
                                          const Request &request, int head,
-                                         int first, int words, uint32_t *marks) {
+                                         int first, int words,
+                                         uint32_t *marks) {
   constexpr int kBatch = 2;
 #pragma unroll 1
-  for (unsigned i = threadIdx.x; i < unsigned(request.queries); i += kBatch * kThreads) {
+  for (unsigned i = threadIdx.x; i < unsigned(request.queries);
+       i += kBatch * kThreads) {
     IndexCell::Loaded listed[kBatch];
 #pragma unroll
     for (int j = 0; j < kBatch; ++j)
@@ -29,7 +31,8 @@ SPARSE_ATTN_DEVICE static void markPages(const GatherProblem &problem,
       auto [begin, end] = problem.touched(request, block.get());
       end = std::min(end - first, words * kWordBits);
 #pragma unroll 1
-      for (int page = std::max(begin - first, 0); page < end; page = (page | 31) + 1)
+      for (int page = std::max(begin - first, 0); page < end;
+           page = (page | 31) + 1)
         atomicOr(&marks[unsigned(page) / kWordBits],
                  ~0u >> std::max(kWordBits - (end - page), 0) << (page & 31));
     }
@@ -80,20 +83,25 @@ static __global__ __launch_bounds__(kThreads) void gatherKernel(
 #pragma unroll
         for (int i = 0; i < 2; ++i)
           if (bits[i] >> laneId() & 1)
-            k[i] = row.fromK[page + i * kWordBits], v[i] = row.fromV[page + i * kWordBits];
+            k[i] = row.fromK[page + i * kWordBits],
+            v[i] = row.fromV[page + i * kWordBits];
 #pragma unroll
         for (int i = 0; i < 2; place += __popc(bits[i++]))
-          if (int to = place + __popc(bits[i] & ((1u << laneId()) - 1)); bits[i] >> laneId() & 1)
+          if (int to = place + __popc(bits[i] & ((1u << laneId()) - 1));
+              bits[i] >> laneId() & 1)
             row.toK[to] = k[i], row.toV[to] = v[i];
       }
       count += warpSum(__popc(own));
     }
     if (unsigned last = pages - 1 - first;
-        last < kSetWords * kWordBits && marks[last / kWordBits] >> last % kWordBits & 1)
+        last < kSetWords * kWordBits &&
+        marks[last / kWordBits] >> last % kWordBits & 1)
       shortfall = problem.shortfall(request, pages - 1);
   }
   row.close(count,
-            request.bad ? -1 : int(int64_t(count) * problem.pageSize.value - shortfall),
+            request.bad
+                ? -1
+                : int(int64_t(count) * problem.pageSize.value - shortfall),
             int(threadIdx.x), kThreads);
 }
 

@@ -49,12 +49,14 @@ static __global__
 __launch_bounds__(kThreads, kBlocksPerMultiprocessor) void decodeKernel(
     const __grid_constant__ DecodeProblem problem, Schedule schedule) {
   extern __shared__ __align__(128) char bytes[];
-  auto &shared = *reinterpret_cast<Shared<Element, HeadSize, Schedule> *>(bytes);
+  auto &shared =
+      *reinterpret_cast<Shared<Element, HeadSize, Schedule> *>(bytes);
   typename Shared<Element, HeadSize, Schedule>::Outlet outlet(shared.outlet);
   DecodeParts::Merge *opened = threadIdx.x ? nullptr : schedule.merge(problem);
   // Two lanes look at the two ends of the batch, for padding.
   bool isEnd = threadIdx.x % 2;
-  IndexCell edgeCell = problem.lengths.offsetCell(isEnd ? problem.lengths.requests : 0);
+  IndexCell edgeCell =
+      problem.lengths.offsetCell(isEnd ? problem.lengths.requests : 0);
   IndexCell::Loaded edge;
 
   auto start = [&] {
@@ -64,19 +66,19 @@ __launch_bounds__(kThreads, kBlocksPerMultiprocessor) void decodeKernel(
     if (opened)
       opened->parts = 0;
   };
-  schedule.template run<HeadSize>(problem, start, [&](const DecodeTask &task, Segment segment, int parts) {
-    if (task.request.bad && parts) [[unlikely]]
-      poison<Element, HeadSize>(problem, task.index, task.kvHead);
-    DecodeParts::Merge merge =
-        attendSegment<Element>(problem, shared.storage, outlet, task, segment);
-    merge.parts = parts;
-    if (opened && parts > 1)
-      *opened = merge;
-  });
-  if (__any_sync(kAllLanes, edge.get() != uint32_t(isEnd ? problem.batch.tokens() : 0)))
+  schedule.template run<HeadSize>(
+      problem, start, [&](const DecodeTask &task, Segment segment, int parts) {
+        if (task.request.bad && parts) [[unlikely]]
+          poison<Element, HeadSize>(problem, task.index, task.kvHead);
+        DecodeParts::Merge merge = attendSegment<Element>(
+            problem, shared.storage, outlet, task, segment);
+        merge.parts = parts;
+        if (opened && parts > 1)
+          *opened = merge;
+      });
+  if (__any_sync(kAllLanes,
+                 edge.get() != uint32_t(isEnd ? problem.batch.tokens() : 0)))
     fillPadding<Element, HeadSize>(problem);
-  STAMP(11);
-  GSTAMP(14);
 }
 
 template <typename Element, int HeadSize>
@@ -85,17 +87,15 @@ static void launchDecode(Launcher &launcher, const DecodeProblem &problem) {
   constexpr auto kSplit = decodeKernel<Element, HeadSize, SplitSchedule>;
   constexpr auto kAdaptive = decodeKernel<Element, HeadSize, AdaptiveSchedule>;
   Grid grid = {0, kThreads, sizeof(Shared<Element, HeadSize, SplitSchedule>)};
-  Grid clusters = {0, kThreads, sizeof(Shared<Element, HeadSize, OnePassSchedule>)};
-#ifdef TUNE
-  grid.overlaps = clusters.overlaps = !getenv("NOPDL");
-#endif
-  Target target = {launcher.getMultiprocessors(),
-                   launcher.maxClusterSize<kOnePass>(clusters, problem.maxClusterSize)};
+  Grid clusters = {0, kThreads,
+                   sizeof(Shared<Element, HeadSize, OnePassSchedule>)};
+  Target target = {
+      launcher.getMultiprocessors(),
+      launcher.maxClusterSize<kOnePass>(clusters, problem.maxClusterSize)};
   SparseAttnDecodeVariant variant = problem.variant;
   if (variant == SparseAttnDecodeAuto)
-    variant = chooseDecodeVariant(problem.lengths.requests, problem.kvHeads.value,
-                                  problem.usualPlaces, problem.splitSize, target)
-                  .variant;
+    variant =
+        chooseDecodeVariant(problem.sizes, problem.splitSize, target).variant;
   auto merge = [&](int64_t merges, SlotLayout layout) {
     launcher.launch<mergeKernel<Element, HeadSize>>(
         {merges * kBlocksPerMerge, kMergeThreads}, problem, layout);
@@ -105,9 +105,6 @@ static void launchDecode(Launcher &launcher, const DecodeProblem &problem) {
   int64_t resident =
       std::min<int64_t>(target.multiprocessors * kBlocksPerMultiprocessor,
                         DecodeParts::kMostBlocks);
-#ifdef TUNE
-  if (getenv("RESIDENT")) resident = atoi(getenv("RESIDENT"));
-#endif
   if (variant == SparseAttnDecodeAdaptive && tasks > 0) {
     grid.blocks = resident;
     launcher.launch<kAdaptive>(grid, problem, AdaptiveSchedule());
@@ -115,21 +112,19 @@ static void launchDecode(Launcher &launcher, const DecodeProblem &problem) {
   }
 
   // More blocks than this would leave their warps without a tile.
-  int64_t useful =
-      std::max(ceilDiv(problem.usualPlaces, kWarps * kDecodeTileKeys), 1);
+  int64_t useful = std::max(
+      ceilDiv(int(problem.sizes.usualKeys), kWarps * kDecodeTileKeys), 1);
   SplitSchedule split = {1, problem.splitSize / kDecodeTileKeys};
   if (tasks == 0) {
     // Padding needs a block all the same.
   } else if (problem.splitSize) {
-    split.parts = std::max(ceilDiv(problem.mostPlaces, problem.splitSize), 1);
+    split.parts =
+        std::max(ceilDiv(int(problem.sizes.mostKeys), problem.splitSize), 1);
   } else if (variant == SparseAttnDecodeSplit) {
     split.parts = int(std::clamp<int64_t>(resident / tasks, 1, useful));
   } else {
     target.maxClusterSize = std::min(target.maxClusterSize, useful);
     int size = fillingClusterSize(tasks, target);
-#ifdef TUNE
-    if (getenv("CLUSTER")) size = atoi(getenv("CLUSTER"));
-#endif
     if (size > 1) {
       clusters.blocks = tasks * (clusters.clusterSize = size);
       return launcher.launch<kOnePass>(clusters, problem, OnePassSchedule());
@@ -145,17 +140,10 @@ Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
                const DecodeProblem &problem) {
   Launcher launcher(verdict, context);
   launcher.clearFault(problem.plan);
-#ifdef TUNE
-  launchDecode<__nv_bfloat16, 128>(launcher, problem);
-#else
   withTypeAndHeadSize(problem.batch.isBF16, problem.batch.headSize(),
                       [&](auto element, auto size) {
-                        launchDecode<decltype(element), size>(launcher, problem);
+                        launchDecode<decltype(element), size>(launcher,
+                                                              problem);
                       });
-#endif
   return launcher.finish(problem.plan);
 }
-#ifdef TUNE
-void setKnobs(const int *k) { cudaMemcpyToSymbol(knobs, k, 32); }
-void getStamps(long long *s) { cudaMemcpyFromSymbol(s, stamps, sizeof(stamps)); }
-#endif

@@ -34,8 +34,9 @@ public:
         batchStep(tiles.step * kWarpSize << runBits),
         end(std::min(tiles.end * kDecodeTileKeys, task.places)) {
     int row = laneId() << runBits;
-    place = (tiles.first + row / kDecodeTileKeys * tiles.step) * kDecodeTileKeys +
-            row % kDecodeTileKeys;
+    place =
+        (tiles.first + row / kDecodeTileKeys * tiles.step) * kDecodeTileKeys +
+        row % kDecodeTileKeys;
     block = loadBlock();
     loadPages();
   }
@@ -67,8 +68,9 @@ public:
 
   /// Ends a step, with or without a `fill`, and waits for the oldest tile.
   SPARSE_ATTN_DEVICE static void advance() {
-    asm volatile("cp.async.commit_group; cp.async.wait_group %0;" ::"n"(kStages - 1)
-                 : "memory");
+    asm volatile(
+        "cp.async.commit_group; cp.async.wait_group %0;" ::"n"(kStages - 1)
+        : "memory");
     __syncwarp();
   }
 
@@ -114,11 +116,15 @@ private:
                                    problem.blockSize.divide(place).remainder)
           : place < end ? DecodeProblem::keyInRanges(task, place)
                         : kNoKey;
-    int64_t entry = problem.tableOf(task.index, task.kvHead, /*isValues=*/false) +
-                    problem.pageSize.divide(key).quotient;
+    int64_t entry =
+        problem.tableOf(task.index, task.kvHead, /*isValues=*/false) +
+        problem.pageSize.divide(key).quotient;
     const IndexView &tables = problem.batch.blockTables;
     keyPage = tables.cell(entry, key != kNoKey, /*absent=*/0).load();
-    valuePage = tables.cell(entry + problem.tableValueStride, key != kNoKey, /*absent=*/0).load();
+    valuePage =
+        tables
+            .cell(entry + problem.tableValueStride, key != kNoKey, /*absent=*/0)
+            .load();
     place += batchStep;
     block = loadBlock();
   }
@@ -126,7 +132,8 @@ private:
   SPARSE_ATTN_DEVICE void publishBatch(unsigned firstRun) {
     const Batch &batch = problem.batch;
     uint32_t k = keyPage.get(), v = valuePage.get();
-    if (std::max(k, v) >= uint32_t(batch.pages()) && key != kNoKey) [[unlikely]] {
+    if (std::max(k, v) >= uint32_t(batch.pages()) && key != kNoKey)
+        [[unlikely]] {
       recordBadPage(problem, task.index, task.kvHead, key);
       isPoisoned = true;
       key = kNoKey;

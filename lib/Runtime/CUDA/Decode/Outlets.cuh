@@ -30,7 +30,8 @@ struct BlockOutlet {
     constexpr unsigned kRowItems = HeadSize / kItemChannels;
     const DecodeParts &parts = problem.parts;
     for (unsigned i = threadIdx.x; i < rows * kRowItems; i += kThreads) {
-      int row = firstRow + i / kRowItems, channel = i % kRowItems * kItemChannels;
+      int row = firstRow + i / kRowItems,
+          channel = i % kRowItems * kItemChannels;
       Item sum = item(i / kRowItems, channel);
       if (slot < 0) {
         storeRow<Element>(problem, task, row, channel, sum);
@@ -39,7 +40,8 @@ struct BlockOutlet {
       *reinterpret_cast<float4 *>(parts.values.at(slot, row, channel)) = {
           sum.values[0], sum.values[1], sum.values[2], sum.values[3]};
       if (channel == 0)
-        *reinterpret_cast<float2 *>(parts.totals.at(slot, row)) = {sum.top, sum.sum};
+        *reinterpret_cast<float2 *>(parts.totals.at(slot, row)) = {sum.top,
+                                                                   sum.sum};
     }
   }
 };
@@ -65,7 +67,8 @@ public:
   SPARSE_ATTN_DEVICE explicit ClusterOutlet(Shared &inbox) : inbox(inbox) {
     if (threadIdx.x == 0) {
       cuda::ptx::mbarrier_init(&inbox.arrived, 1);
-      cuda::ptx::fence_mbarrier_init(cuda::ptx::sem_release, cuda::ptx::scope_cluster);
+      cuda::ptx::fence_mbarrier_init(cuda::ptx::sem_release,
+                                     cuda::ptx::scope_cluster);
     }
     Team::sync();
   }
@@ -80,18 +83,18 @@ public:
     unsigned owned = (strips + size - 1 - rank) & -size;
     if (threadIdx.x == 0)
       cuda::ptx::mbarrier_arrive_expect_tx(
-          cuda::ptx::sem_relaxed, cuda::ptx::scope_cluster, cuda::ptx::space_shared,
-          &inbox.arrived, owned * uint32_t(sizeof(inbox.values[0]) + sizeof(float2)));
+          cuda::ptx::sem_relaxed, cuda::ptx::scope_cluster,
+          cuda::ptx::space_shared, &inbox.arrived,
+          owned * uint32_t(sizeof(inbox.values[0]) + sizeof(float2)));
     for (unsigned i = threadIdx.x; i < strips * kStripItems; i += kThreads)
       send(i / kStripItems, i % kStripItems,
            item(i / (kStripItems * kRowStrips),
                 i % (kStripItems * kRowStrips) * kItemChannels));
-    STAMP(9);
-    while (!cuda::ptx::mbarrier_try_wait_parity(
-        cuda::ptx::sem_acquire, cuda::ptx::scope_cta, &inbox.arrived, rounds % 2)) {
+    while (!cuda::ptx::mbarrier_try_wait_parity(cuda::ptx::sem_acquire,
+                                                cuda::ptx::scope_cta,
+                                                &inbox.arrived, rounds % 2)) {
     }
     ++rounds;
-    STAMP(10);
 
     for (unsigned first = threadIdx.x / kWarpSize * size; first < owned;
          first += kWarps * size) {
@@ -102,15 +105,15 @@ public:
       unsigned strip = first + rank;
       storeRow<Element>(problem, task, firstRow + strip / kRowStrips,
                         strip % kRowStrips * kWarpSize + laneId(),
-                        size == 16  ? Mixture<1>::sumOf(16, part)
-                        : size == 8 ? Mixture<1>::sumOf(8, part)
+                        size == 8   ? Mixture<1>::sumOf(8, part)
                         : size == 4 ? Mixture<1>::sumOf(4, part)
                                     : Mixture<1>::sumOf(2, part));
     }
   }
 
 private:
-  SPARSE_ATTN_DEVICE void send(unsigned strip, unsigned place, const Item &sum) {
+  SPARSE_ATTN_DEVICE void send(unsigned strip, unsigned place,
+                               const Item &sum) {
     unsigned owner = strip & (size - 1), entry = strip - owner + rank;
     auto at = [&](const void *own) {
       uint32_t address;
@@ -119,16 +122,19 @@ private:
           : "r"(sharedAddress(own)), "r"(owner));
       return address;
     };
-    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 "
-                 "[%0], {%2,%3,%4,%5}, [%1];" ::"r"(at(&inbox.values[entry][place * kItemChannels])),
-                 "r"(at(&inbox.arrived)), "f"(sum.values[0]), "f"(sum.values[1]),
-                 "f"(sum.values[2]), "f"(sum.values[3])
-                 : "memory");
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 "
+        "[%0], {%2,%3,%4,%5}, [%1];" ::"r"(
+            at(&inbox.values[entry][place * kItemChannels])),
+        "r"(at(&inbox.arrived)), "f"(sum.values[0]), "f"(sum.values[1]),
+        "f"(sum.values[2]), "f"(sum.values[3])
+        : "memory");
     if (place == 0)
-      asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 "
-                   "[%0], {%2,%3}, [%1];" ::"r"(at(&inbox.totals[entry])),
-                   "r"(at(&inbox.arrived)), "f"(sum.top), "f"(sum.sum)
-                   : "memory");
+      asm volatile(
+          "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 "
+          "[%0], {%2,%3}, [%1];" ::"r"(at(&inbox.totals[entry])),
+          "r"(at(&inbox.arrived)), "f"(sum.top), "f"(sum.sum)
+          : "memory");
   }
 
   Shared &inbox;

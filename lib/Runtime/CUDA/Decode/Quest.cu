@@ -10,17 +10,11 @@
 using namespace sparse_attn;
 using namespace sparse_attn::gpu;
 
-#ifndef QHINT
-#define QHINT ".L2::256B"
-#endif
-#ifndef QEARLY
-#define QEARLY 2
-#endif
 static constexpr int kWarps = 4;
 
 SPARSE_ATTN_DEVICE static uint4 loadOnce(const Half *address, uint64_t policy) {
   uint4 vector;
-  asm volatile("ld.global.L1::no_allocate.L2::cache_hint" QHINT ".v4.u32 "
+  asm volatile("ld.global.L1::no_allocate.L2::cache_hint.L2::256B.v4.u32 "
                "{%0,%1,%2,%3}, [%4], %5;"
                : "=r"(vector.x), "=r"(vector.y), "=r"(vector.z), "=r"(vector.w)
                : "l"(address), "l"(policy)
@@ -57,9 +51,10 @@ SPARSE_ATTN_DEVICE static float2 scorePages(const QuestProblem &problem,
     for (int side = 0; side < 2; ++side)
 #pragma unroll
       for (int i = 0; i < kSpans; ++i)
-        bounds[side][half][i] = loadOnce(
-            problem.summaries.at(pages[half], kvHead, side, channel) + i * kSpan,
-            policy);
+        bounds[side][half][i] =
+            loadOnce(problem.summaries.at(pages[half], kvHead, side, channel) +
+                         i * kSpan,
+                     policy);
 
   float2 best = {-INFINITY, -INFINITY};
   for (int firstRow = 0;;) {
@@ -72,9 +67,11 @@ SPARSE_ATTN_DEVICE static float2 scorePages(const QuestProblem &problem,
           return side ? pairMax<Element>(pair, 0) : pairMin<Element>(pair, 0);
         };
         uint4 upper = bounds[side][0][i], lower = bounds[side][1][i];
-        mma::multiplyAdd<Element>(sums[side], {upper.x, lower.x, upper.y, lower.y},
+        mma::multiplyAdd<Element>(sums[side],
+                                  {upper.x, lower.x, upper.y, lower.y},
                                   {part(queries[i].x), part(queries[i].y)});
-        mma::multiplyAdd<Element>(sums[side], {upper.z, lower.z, upper.w, lower.w},
+        mma::multiplyAdd<Element>(sums[side],
+                                  {upper.z, lower.z, upper.w, lower.w},
                                   {part(queries[i].z), part(queries[i].w)});
       }
     }
@@ -92,30 +89,20 @@ SPARSE_ATTN_DEVICE static float2 scorePages(const QuestProblem &problem,
   return best;
 }
 
-/// The blocks that ask for their summaries early: as much as the memory can
-/// deliver while an append runs.
-static constexpr int kEarlyBlocks = 128 * QEARLY;
-
-/// Asks the L2 for half of a summary, before the kernels ahead have ended. They
-/// may still change the table, which would only waste the request; the loads
-/// leave nothing stale in the L1.
-template <int HeadSize>
-SPARSE_ATTN_DEVICE static void prefetchSummary(const QuestProblem &problem,
-                                               IndexCell keys, IndexCell listed,
-                                               int entry, int kvHead) {
-  if (!listed.exists)
-    return;
-  auto page = uint32_t(__ldcg(listed.address));
-  if (int64_t(entry) * problem.pageSize.value >= __ldcg(keys.address) ||
-      page >= uint32_t(problem.batch.pages()))
-    return;
-  prefetchRow<HeadSize>(problem.summaries.at(page, kvHead, laneId() % 2));
+/// Returns -1.
+__device__ __noinline__ static int recordBadPage(const QuestProblem &problem,
+                                                 int index, int entry) {
+  return problem.batch
+      .locate(index, entry * problem.pageSize.value,
+              [&](const Fault &fault) { record(problem.plan, fault); })
+      .page;
 }
 
 /// Neighbouring warps take the heads of the same pages, which lie together.
 template <typename Element, int HeadSize>
 static __global__ __launch_bounds__(kWarps *kWarpSize) void questKernel(
-    const __grid_constant__ QuestProblem problem, Divisor heads, Divisor tiles) {
+    const __grid_constant__ QuestProblem problem, Divisor heads,
+    Divisor tiles) {
   const Batch &batch = problem.batch;
   auto [rest, kvHead] = heads.divide(int(blockIdx.x) * kWarps + warpId());
   auto [index, tile] = tiles.divide(rest);
@@ -127,11 +114,8 @@ static __global__ __launch_bounds__(kWarps *kWarpSize) void questKernel(
                                   isActive && entry < problem.tablePages);
   };
   IndexCell table[] = {tableCell(firstEntry), tableCell(firstEntry + 8)};
-  if (QEARLY && blockIdx.x < kEarlyBlocks && isActive) {
-    int entry = tile * mma::kRows + laneId() / 2;
-    prefetchSummary<HeadSize>(problem, lengths.keys, tableCell(entry), entry, kvHead);
-  }
-  pin(table[0].address, table[1].address, lengths.begin.address, lengths.end.address, lengths.keys.address);
+  pin(table[0].address, table[1].address, lengths.begin.address,
+      lengths.end.address, lengths.keys.address);
   prepareAndAwaitInputs(problem);
   if (!isActive)
     return;
@@ -149,15 +133,14 @@ static __global__ __launch_bounds__(kWarps *kWarpSize) void questKernel(
     if (int entry = firstEntry + 8 * half; entry < count) {
       pages[half] = int(entries[half].get());
       if (uint32_t(pages[half]) >= uint32_t(batch.pages())) [[unlikely]]
-        pages[half] = batch.locate(index, entry * batch.pageSize(), [&](const Fault &fault) {
-          record(problem.plan, fault);
-        }).page;
+        pages[half] = recordBadPage(problem, index, entry);
     }
   }
   float2 best = {};
   if (tile * mma::kRows < count && batch.pages() > 0)
     best = scorePages<Element, HeadSize>(
-        problem, request, kvHead, {std::max(pages[0], 0), std::max(pages[1], 0)});
+        problem, request, kvHead,
+        {std::max(pages[0], 0), std::max(pages[1], 0)});
 
   int half = mma::member(), entry = firstEntry + 8 * half;
   if (half < 2 && entry < problem.scores.size[2])
@@ -175,11 +158,13 @@ Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
   launcher.clearFault(problem.plan);
   const Batch &batch = problem.batch;
   int tiles = std::max(ceilDiv(problem.scores.size[2], mma::kRows), 1);
-  Grid grid = {ceilDiv(problem.lengths.requests * batch.kvHeads() * tiles, kWarps),
-               kWarps * kWarpSize};
-  withTypeAndHeadSize(batch.isBF16, batch.headSize(), [&](auto element, auto size) {
-    launcher.launch<questKernel<decltype(element), size>>(
-        grid, problem, Divisor::of(batch.kvHeads()), Divisor::of(tiles));
-  });
+  Grid grid = {
+      ceilDiv(problem.lengths.requests * batch.kvHeads() * tiles, kWarps),
+      kWarps * kWarpSize};
+  withTypeAndHeadSize(
+      batch.isBF16, batch.headSize(), [&](auto element, auto size) {
+        launcher.launch<questKernel<decltype(element), size>>(
+            grid, problem, Divisor::of(batch.kvHeads()), Divisor::of(tiles));
+      });
   return launcher.finish(problem.plan);
 }

@@ -36,8 +36,8 @@ SPARSE_ATTN_DEVICE void mergeLanes(Item &item) {
 /// `lead` is ALiBi's origin, less the position of the token.
 template <typename Element, int Channels>
 SPARSE_ATTN_DEVICE void storeItem(const DecodeProblem &problem, int token,
-                                  int head, int channel, const Mixture<Channels> &item,
-                                  int lead) {
+                                  int head, int channel,
+                                  const Mixture<Channels> &item, int lead) {
   struct alignas(Channels * sizeof(Element)) Vector {
     Element at[Channels];
   } vector;
@@ -57,8 +57,8 @@ SPARSE_ATTN_DEVICE void storeRow(const DecodeProblem &problem,
                                  int channel, const Mixture<Channels> &item) {
   auto [query, head] = problem.groupSize.divide(row);
   storeItem<Element>(problem, task.firstQuery + query,
-                     task.kvHead * problem.groupSize.value + head, channel, item,
-                     task.lead - query);
+                     task.kvHead * problem.groupSize.value + head, channel,
+                     item, task.lead - query);
 }
 
 /// Gives `heads` heads of a token the result of no keys, or poison, with a
@@ -113,9 +113,9 @@ __global__ __launch_bounds__(kMergeThreads) void mergeKernel(
 #pragma unroll
       for (int j = 0; j < kBatch; ++j)
         if (int part = first + j * kMergeLanes; part < merge.parts)
-          batch[j] =
-              loadItem(parts.totals.at(layout.slot(number, part), row),
-                       parts.values.at(layout.slot(number, part), row, channel));
+          batch[j] = loadItem(
+              parts.totals.at(layout.slot(number, part), row),
+              parts.values.at(layout.slot(number, part), row, channel));
       item.add(Item::sumOf(kBatch, [&](int j) { return batch[j]; }));
     }
     mergeLanes<kMergeLanes>(item);

@@ -19,16 +19,14 @@ namespace sparse_attn::gpu::decode {
 /// Reads the one task of a block. It finds the numbers before `start` waits for
 /// them.
 template <int HeadSize, typename Start>
-SPARSE_ATTN_DEVICE DecodeTask startTask(const DecodeProblem &problem, int number,
-                                        int firstTile, int step, Start start) {
+SPARSE_ATTN_DEVICE DecodeTask startTask(const DecodeProblem &problem,
+                                        int number, int firstTile,
+                                        Start start) {
   DecodeProblem::Cells cells = problem.locate(number);
-  HeadStart headStart(problem, cells, firstTile, step);
+  HeadStart headStart(problem, cells, firstTile);
   pin(cells.lengths.begin.address, cells.lengths.end.address,
       cells.listBegin.address, cells.listEnd.address);
-  GSTAMP(12);
   start();
-  GSTAMP(13);
-  STAMP(0);
   DecodeProblem::Loaded loaded = cells.load();
   headStart.run<HeadSize>();
   return problem.interpret(cells, loaded);
@@ -42,9 +40,11 @@ struct OnePassSchedule {
   template <int HeadSize, typename Start, typename Attend>
   SPARSE_ATTN_DEVICE void run(const DecodeProblem &problem, Start start,
                               Attend attend) const {
-    DecodeTask task = startTask<HeadSize>(problem, int(__clusterIdx().x), ClusterTeam::rank() * kWarps, ClusterTeam::size() * kWarps, start);
-    STAMP(1);
-    attend(task, Segment{0, task.tiles(), ClusterTeam::rank(), ClusterTeam::size()}, int(ClusterTeam::rank() == 0));
+    DecodeTask task = startTask<HeadSize>(problem, int(__clusterIdx().x),
+                                          ClusterTeam::rank() * kWarps, start);
+    attend(task,
+           Segment{0, task.tiles(), ClusterTeam::rank(), ClusterTeam::size()},
+           int(ClusterTeam::rank() == 0));
   }
   SPARSE_ATTN_DEVICE static DecodeParts::Merge *merge(const DecodeProblem &) {
     return nullptr;
@@ -68,19 +68,20 @@ struct SplitSchedule {
     // The first parts come first, since the last may all be empty.
     int part = int(blockIdx.x) / problem.tasks();
     int number = int(blockIdx.x) % problem.tasks();
-    DecodeTask task = startTask<HeadSize>(problem, number, part * (partTiles ? partTiles : kWarps), partTiles ? kWarps : parts * kWarps, start);
+    DecodeTask task = startTask<HeadSize>(
+        problem, number, part * (partTiles ? partTiles : kWarps), start);
     int tiles = task.tiles();
     int used = std::max(partTiles ? ceilDiv(tiles, partTiles)
-                                  : std::min(ceilDiv(tiles, kWarps), parts), 1);
+                                  : std::min(ceilDiv(tiles, kWarps), parts),
+                        1);
     int begin = part * partTiles;
-    Segment segment = {0, tiles, part, parts};
+    Segment segment = {0, tiles, part, used};
     if (partTiles)
       segment = {begin, begin + std::min(partTiles, tiles - begin)};
     if (used > 1)
       segment.slot = layout().slot(number, part);
     if (part < used)
-      attend(task, segment,
-             part == 0 ? used : 0);
+      attend(task, segment, part == 0 ? used : 0);
   }
   /// The merge that this block opens, if any.
   SPARSE_ATTN_DEVICE DecodeParts::Merge *
@@ -153,9 +154,7 @@ private:
     using Scan = cub::BlockScan<int64_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
     __shared__ typename Scan::TempStorage scanStorage;
     __shared__ Stretch found;
-    auto cost = [&](int number) {
-      return costOf(problem.load(number));
-    };
+    auto cost = [&](int number) { return costOf(problem.load(number)); };
     int each = (problem.tasks() + kThreads - 1) / kThreads;
     int number = std::min(int(threadIdx.x) * each, problem.tasks());
     int end = std::min(number + each, problem.tasks());
@@ -170,7 +169,8 @@ private:
     if (start >= total)
       return {problem.tasks(), 0, share};
     if (start >= before && start < before + own) {
-      for (int next; number + 1 < end && before + (next = cost(number)) <= start;
+      for (int next;
+           number + 1 < end && before + (next = cost(number)) <= start;
            ++number)
         before += next;
       found = {number, before, share};

@@ -20,24 +20,19 @@ struct Segment {
 
 /// Streams a warp's tiles past its rows. Returns ALiBi's origin.
 template <typename Element, int Bands, int HeadSize>
-SPARSE_ATTN_DEVICE int attendTiles(const DecodeProblem &problem,
-                                   const DecodeTask &task, int firstRow,
-                                   TileRange tiles, KeyStream<HeadSize> &stream,
-                                   Surveyor &surveyor,
-                                   WarpResult<HeadSize> &result) {
+SPARSE_ATTN_DEVICE int
+attendTiles(const DecodeProblem &problem, const DecodeTask &task, int firstRow,
+            TileRange tiles, KeyStream<HeadSize> &stream, Surveyor &surveyor,
+            WarpResult<HeadSize> &result) {
   WarpAttention<Element, HeadSize, Bands> attention(problem, task, firstRow);
-  STAMP(3);
   int origin = 0;
 #pragma unroll 1
   for (int turn = 1 - kStages;; ++turn) {
     int tile = tiles.first + turn * tiles.step;
     if (tile + (kStages - 1) * tiles.step < tiles.end)
       stream.fill(turn + kStages - 1);
-    if (turn == 0) {
-      STAMP(4);
+    if (turn == 0)
       origin = surveyor.finish();
-      STAMP(5);
-    }
     stream.advance();
     if (turn < 0)
       continue;
@@ -52,14 +47,13 @@ SPARSE_ATTN_DEVICE int attendTiles(const DecodeProblem &problem,
     if (tile + tiles.step >= tiles.end)
       break;
   }
-  STAMP(6);
   attention.store(result, stream.metBadPage());
   return origin;
 }
 
 /// Warps take turns at the tiles. When one warp cannot hold all
-/// rows, two or four read the same tiles, which the L2 then serves. Returns what
-/// a merge needs, but for the number of parts.
+/// rows, two or four read the same tiles, which the L2 then serves. Returns
+/// what a merge needs, but for the number of parts.
 template <typename Element, int HeadSize, typename Outlet>
 SPARSE_ATTN_DEVICE DecodeParts::Merge
 attendSegment(const DecodeProblem &problem, Storage<HeadSize> &storage,
@@ -72,11 +66,10 @@ attendSegment(const DecodeProblem &problem, Storage<HeadSize> &storage,
     int rows = std::min(allRows - firstRow, kWarps * kWarpRows);
     // 2^`shareBits` neighbouring warps share the rows out.
     int shareBits = rows > 2 * kWarpRows ? 2 : rows > kWarpRows ? 1 : 0;
-    TileRange tiles = {
-        segment.beginTile + ((segment.rank * kWarps + warp) >> shareBits),
-        segment.blocks * kWarps >> shareBits, segment.endTile};
+    TileRange tiles = {segment.beginTile +
+                           ((segment.rank * kWarps + warp) >> shareBits),
+                       segment.blocks * kWarps >> shareBits, segment.endTile};
     KeyStream stream(problem, task, tiles, storage, warp);
-    STAMP(2);
     // The barrier also keeps the rings from copies while results are read.
     Surveyor::clear(storage.survey);
     __syncthreads();
@@ -91,20 +84,20 @@ attendSegment(const DecodeProblem &problem, Storage<HeadSize> &storage,
     else
       merge.lead = attend(std::integral_constant<int, 2>());
     merge.lead -= task.firstPosition();
-    STAMP(7);
     __syncthreads();
-    STAMP(8);
 
     for (int share = 0; share * kWarpRows < rows; ++share)
-      outlet.take(problem, merge, segment.slot, firstRow + share * kWarpRows,
-                  std::min(rows - share * kWarpRows, +kWarpRows),
-                  [&](int row, int channel) {
-        return Item::sumOf(kWarps, [&](int other) {
-          const WarpResult<HeadSize> &result = storage.warps[other].result;
-          Item part = loadItem(&result.totals[row].x, &result.values[row][channel]);
-          return (other & ((1 << shareBits) - 1)) == share ? part : Item();
-        });
-      });
+      outlet.take(
+          problem, merge, segment.slot, firstRow + share * kWarpRows,
+          std::min(rows - share * kWarpRows, +kWarpRows),
+          [&](int row, int channel) {
+            return Item::sumOf(kWarps, [&](int other) {
+              const WarpResult<HeadSize> &result = storage.warps[other].result;
+              Item part =
+                  loadItem(&result.totals[row].x, &result.values[row][channel]);
+              return (other & ((1 << shareBits) - 1)) == share ? part : Item();
+            });
+          });
   }
   return merge;
 }

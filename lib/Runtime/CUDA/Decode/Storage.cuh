@@ -5,25 +5,12 @@
 
 #include "CUDA/Mma.cuh"
 
-#ifdef TUNE
-__constant__ int knobs[8];
-__device__ long long stamps[1024][16];
-#define KNOB(i) knobs[i]
-#define STAMP(i) if (KNOB(7) && threadIdx.x == 0 && blockIdx.x < 1024) stamps[blockIdx.x][i] = clock64()
-#define GSTAMP(i) if (KNOB(6) && threadIdx.x == 0) { long long t; asm volatile("mov.u64 %0, %globaltimer;" : "=l"(t)); stamps[blockIdx.x + 256 * ((size_t)problem.out.data >> 20 & 1)][i] = t; }
-#else
-#define KNOB(i) 2
-#define STAMP(i)
-#define GSTAMP(i)
-#endif
 namespace sparse_attn::gpu::decode {
 
 inline constexpr int kWarps = 4, kThreads = kWarps * kWarpSize;
 inline constexpr int kBlocksPerMultiprocessor = 2;
-#ifndef STAGES
-#define STAGES 2
-#endif
-inline constexpr int kStages = STAGES;
+/// More would only lengthen the queues of the memory.
+inline constexpr int kStages = 2;
 /// The most rows that one warp holds. A row is one head of one query.
 inline constexpr int kWarpRows = 2 * mma::kColumns;
 static_assert(kDecodeTileKeys == mma::kRows);

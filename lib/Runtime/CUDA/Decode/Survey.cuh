@@ -29,12 +29,14 @@ public:
                               const DecodeTask &task, ListSurvey &survey)
       : problem(problem), task(task), survey(survey) {
     auto load = [&](int entry) {
-      return problem.lists.ids.cell(task.list + entry, entry < task.entries).load();
+      return problem.lists.ids.cell(task.list + entry, entry < task.entries)
+          .load();
     };
 #pragma unroll
     for (int i = 0; i < kHeld; ++i)
       held[i] = load(i * kThreads + int(threadIdx.x));
-    for (int first = kHeld * kThreads; first < task.entries; first += kHeld * kThreads) {
+    for (int first = kHeld * kThreads; first < task.entries;
+         first += kHeld * kThreads) {
       markHeld();
 #pragma unroll
       for (int i = 0; i < kHeld; ++i)
@@ -60,7 +62,8 @@ public:
     int block = problem.blockSize.divide(key).quotient;
     int entry = problem.blockSize.divide(place).quotient;
     uint32_t suspects = __ballot_sync(
-        kAllLanes, key < kNoKey && (wordOf(survey.seenAgain, block) & bitOf(block)));
+        kAllLanes,
+        key < kNoKey && (wordOf(survey.seenAgain, block) & bitOf(block)));
     while (suspects) {
       int lane = __ffs(int(suspects)) - 1;
       int wanted = __shfl_sync(kAllLanes, block, lane);
@@ -95,8 +98,10 @@ private:
     int first = problem.keyInBlock(task, block, 0);
     if (first == kNoKey)
       return;
-    lastKey = std::max(lastKey, first + std::min(problem.blockSize.value,
-                                                 task.request.keys - first) - 1);
+    lastKey = std::max(lastKey, first +
+                                    std::min(problem.blockSize.value,
+                                             task.request.keys - first) -
+                                    1);
     if (atomicOr(&wordOf(survey.seen, block), bitOf(block)) & bitOf(block)) {
       atomicOr(&wordOf(survey.seenAgain, block), bitOf(block));
       mayRepeat = true;

@@ -29,14 +29,15 @@ public:
 #pragma unroll
     for (int band = 0; band < Bands; ++band) {
       auto [query, head] = rowAt(band * mma::kColumns + mma::group());
-      const auto *pairs = reinterpret_cast<const uint32_t *>(
-          problem.batch.q.at(task.request.firstQuery + query, firstHead + head));
+      const auto *pairs = reinterpret_cast<const uint32_t *>(problem.batch.q.at(
+          task.request.firstQuery + query, firstHead + head));
 #pragma unroll
       for (int i = 0; i < 2 * kSteps; ++i)
         queries[band][i / 2][i % 2] = pairs[4 * i + mma::member()];
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        auto [own, ownHead] = rowAt(band * mma::kColumns + 2 * mma::member() + i);
+        auto [own, ownHead] =
+            rowAt(band * mma::kColumns + 2 * mma::member() + i);
         rows[band][i] = {
             task.firstPosition() + own,
             problem.alibiSlopes ? problem.alibiSlopes[firstHead + ownHead] : 0};
@@ -54,7 +55,9 @@ public:
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       uint32_t part[4];
-      mma::load<false>(part, tile.at(laneId() % 16, step % 4 * 2 + laneId() / 16) + step / 4 * 8);
+      mma::load<false>(part,
+                       tile.at(laneId() % 16, step % 4 * 2 + laneId() / 16) +
+                           step / 4 * 8);
 #pragma unroll
       for (int band = 0; band < Bands; ++band)
         mma::multiplyAdd<Element>(products[band][step % 2], part,
@@ -87,9 +90,10 @@ public:
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       uint32_t part[4];
-      mma::load<true>(part,
-                      tile.at(kDecodeTileKeys + laneId() % 8 + laneId() / 16 * 8,
-                              step % 4 * 2 + laneId() / 8 % 2) + step / 4 * 8);
+      mma::load<true>(
+          part, tile.at(kDecodeTileKeys + laneId() % 8 + laneId() / 16 * 8,
+                        step % 4 * 2 + laneId() / 8 % 2) +
+                    step / 4 * 8);
 #pragma unroll
       for (int band = 0; band < Bands; ++band) {
         // Tensor cores truncate as they add, so the long sums stay out of them.

@@ -110,7 +110,8 @@ Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
     launcher.makePlan(problem.lengths, problem.plan);
   withTypeAndHeadSize(problem.batch.isBF16, problem.batch.headSize(),
                       [&](auto element, auto size) {
-                        launchPrefill<decltype(element), size>(launcher, params);
+                        launchPrefill<decltype(element), size>(launcher,
+                                                               params);
                       });
   return launcher.finish(problem.plan);
 }

@@ -26,8 +26,8 @@ struct WarpTeam {
   }
   SPARSE_ATTN_DEVICE static int size() { return kWarpSize; }
   SPARSE_ATTN_DEVICE static int member() { return laneId(); }
-  /// Gives lane i the team's sum of `counts[i]`, and the other lanes 0. A single
-  /// sum goes to all lanes.
+  /// Gives lane i the team's sum of `counts[i]`, and the other lanes 0. A
+  /// single sum goes to all lanes.
   template <int N>
   SPARSE_ATTN_DEVICE static int tally(const int (&counts)[N]) {
     if constexpr (N == 1)
@@ -95,7 +95,8 @@ private:
 
 /// The keys whose planes [`lowest`, `lowest + Bits`) spell at least `digit`.
 template <int Bits, typename Slices>
-SPARSE_ATTN_DEVICE uint32_t atLeast(const Slices &slices, int lowest, int digit) {
+SPARSE_ATTN_DEVICE uint32_t atLeast(const Slices &slices, int lowest,
+                                    int digit) {
   uint32_t result = digit >> Bits ? 0 : ~0u;
 #pragma unroll
   for (int bit = 0; bit < Bits; ++bit) {
@@ -113,7 +114,7 @@ SPARSE_ATTN_DEVICE void keepBest(Team &team, const Slices (&slices)[Words],
                                  uint32_t (&candidates)[Words], Budget budget,
                                  uint32_t (&kept)[Words]) {
   // The scores that match the cutoff in all the bits found so far.
-  uint32_t(&tied)[Words] = candidates;
+  uint32_t (&tied)[Words] = candidates;
   uint32_t won[Words] = {};
   int above = 0;
   constexpr int kBits = Slices::kDigitBits, kDigits = 1 << kBits;
@@ -127,9 +128,13 @@ SPARSE_ATTN_DEVICE void keepBest(Team &team, const Slices (&slices)[Words],
         counts[i] += __popc(tied[w] & atLeast<kBits>(slices[w], lowest, i + 1));
     // Lane i has the count of digits above i.
     int count = team.tally(counts), wanted = budget.total - above;
-    int digit = kBits == 1 ? count >= wanted : __popc(__ballot_sync(kAllLanes, count >= wanted));
-    bool isExact = Slices::kHasFewTies && __any_sync(kAllLanes, count == wanted);
-    above += kBits > 1 ? __shfl_sync(kAllLanes, count, digit) : digit ? 0 : count;
+    int digit = kBits == 1 ? count >= wanted
+                           : __popc(__ballot_sync(kAllLanes, count >= wanted));
+    bool isExact =
+        Slices::kHasFewTies && __any_sync(kAllLanes, count == wanted);
+    above += kBits > 1 ? __shfl_sync(kAllLanes, count, digit)
+             : digit   ? 0
+                       : count;
 #pragma unroll
     for (int w = 0; w < Words; ++w) {
       uint32_t beyond = tied[w] & atLeast<kBits>(slices[w], lowest, digit + 1);

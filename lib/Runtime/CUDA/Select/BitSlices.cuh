@@ -99,10 +99,7 @@ private:
 template <int Words>
 struct FloatSlices {
   static constexpr int kPlanes = 32;
-#ifndef DIGIT
-#define DIGIT 3
-#endif
-  static constexpr int kDigitBits = DIGIT;
+  static constexpr int kDigitBits = 3;
   static constexpr bool kHasFewTies = true;
   uint32_t planes[kPlanes];
 
@@ -110,7 +107,8 @@ struct FloatSlices {
   /// row has `count` left.
   SPARSE_ATTN_DEVICE void load(const float *scores, int count, int word) {
     const auto *bits = reinterpret_cast<const uint32_t *>(scores);
-    if (reinterpret_cast<uintptr_t>(scores) % 16 == 0 && count % 4 == 0) [[likely]] {
+    if (reinterpret_cast<uintptr_t>(scores) % 16 == 0 && count % 4 == 0)
+        [[likely]] {
 #pragma unroll
       for (int i = 0; i < kWordBits; i += 4) {
         uint4 run = {};

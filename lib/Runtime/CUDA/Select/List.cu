@@ -6,13 +6,6 @@ using namespace sparse_attn;
 using namespace sparse_attn::gpu;
 using namespace sparse_attn::gpu::select;
 
-#ifdef TUNE
-__device__ long long lstamps[16];
-#define STAMP(i) if (threadIdx.x == 0 && blockIdx.x == 0) lstamps[i] = clock64()
-void getListStamps(long long *s) { cudaMemcpyFromSymbol(s, lstamps, sizeof(lstamps)); }
-#else
-#define STAMP(i)
-#endif
 template <typename Team, int Words, int MaxThreads>
 static __global__ __launch_bounds__(MaxThreads) void listKernel(
     const __grid_constant__ ListProblem problem, Divisor heads) {
@@ -29,7 +22,6 @@ static __global__ __launch_bounds__(MaxThreads) void listKernel(
   prepareAndAwaitInputs(problem);
   if (Team::number() >= problem.rows())
     return;
-  STAMP(0);
 
   // The scores are asked for before the length says how many of them count.
   Lengths::Cells::Loaded loaded = lengths.load();
@@ -45,7 +37,6 @@ static __global__ __launch_bounds__(MaxThreads) void listKernel(
   for (int w = 0; w < Words; ++w)
     kept[w] = keptByPosition(problem.policy, geometry, firstWord + w);
   bool isPoisoned = false;
-  STAMP(1);
   if (budget.total > 0) {
     uint32_t finite[Words];
 #pragma unroll
@@ -54,10 +45,8 @@ static __global__ __launch_bounds__(MaxThreads) void listKernel(
       finite[w] = slices[w].slice() & inRow;
       isPoisoned |= (slices[w].matches(kPoisonedQuestScore) & inRow) != 0;
     }
-    STAMP(2);
     keepBest(team, slices, finite, budget, kept);
   }
-  STAMP(3);
 
   int own = 0;
 #pragma unroll
@@ -66,7 +55,6 @@ static __global__ __launch_bounds__(MaxThreads) void listKernel(
   // Poison rides on the count, above any number of blocks.
   constexpr int kPoison = 2 * kMaxKeyBlocks;
   auto [place, count] = team.scan(own + isPoisoned * kPoison);
-  STAMP(4);
   if (request.bad || count >= kPoison) [[unlikely]] {
     if (request.bad)
       recordBadRequest(problem.plan, problem.lengths, index);
@@ -80,9 +68,7 @@ static __global__ __launch_bounds__(MaxThreads) void listKernel(
       place += __popc(kept[w]);
     }
   }
-  STAMP(5);
   row.close(count, Team::member(), Team::size());
-  STAMP(6);
 }
 
 Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,

@@ -8,9 +8,9 @@ using namespace sparse_attn::gpu::select;
 
 /// Adds the row's best scores to `kept`, this thread's words from `firstWord`.
 template <typename Team, int Words>
-SPARSE_ATTN_DEVICE static void rankScores(Team &team, const Half *scores, int blocks,
-                                          Budget budget, int firstWord,
-                                          uint32_t (&kept)[Words]) {
+SPARSE_ATTN_DEVICE static void
+rankScores(Team &team, const Half *scores, int blocks, Budget budget,
+           int firstWord, uint32_t (&kept)[Words]) {
   BitSlices slices[Words];
   uint32_t finite[Words];
 #pragma unroll
@@ -74,7 +74,7 @@ static __global__ __launch_bounds__(Team::kMaxThreads) void selectKernel(
       kept[w] = keptByPosition(problem.policy, geometry, firstWord + w);
     if (Budget budget = problem.budget(row.request, geometry); budget.total > 0)
       rankScores(team, row.in<const Half>(problem.scores), geometry.keyBlocks,
-                     budget, firstWord, kept);
+                 budget, firstWord, kept);
   }
 
   // A mask can be wider than any request, and so than the team covers.

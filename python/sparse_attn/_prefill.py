@@ -1,11 +1,12 @@
-"""The ops, their schemas, and the shapes of their outputs."""
+"""Scoring, selection and attention for prefill."""
 
 import torch
 from torch import Tensor
 
 from sparse_attn import _binding
 from sparse_attn._dispatch import Op, Values, require_tensor
-from sparse_attn._policy import Policy
+from sparse_attn._policy import Policy, rules_of
+from sparse_attn._shapes import allocate_attention, blocks_in, empty_like, size_of
 
 _BATCH = (
     "Tensor q, Tensor k_cache, Tensor v_cache, Tensor block_tables, Tensor seq_lens, "
@@ -14,42 +15,15 @@ _BATCH = (
 )
 
 
-# These two give some size for any wrong argument, which leaves the message to the runtime.
-def _size(tensor: object, dimension: int) -> int:
-    return tensor.size(dimension) if isinstance(tensor, Tensor) and dimension < tensor.dim() else 0
-
-
-def _blocks(tokens: int, block_size: int) -> int:
-    usable = all(isinstance(n, int | torch.SymInt) for n in (tokens, block_size))
-    return (
-        (tokens + block_size - 1) // block_size if usable and tokens >= 0 and block_size > 0 else 0
-    )
-
-
-def _like(name: str, tensor: object, dtype: torch.dtype | None = None) -> Tensor:
-    # Keywords would add half a microsecond to the common case.
-    if dtype is None and type(tensor) is Tensor and tensor.is_contiguous():
-        return torch.empty_like(tensor)
-    return torch.empty_like(
-        require_tensor(name, tensor), dtype=dtype, memory_format=torch.contiguous_format
-    )
-
-
-def _rules(policy: Policy) -> tuple[float, ...]:
-    if not isinstance(policy, Policy):
-        raise TypeError(f"'policy' must be a Policy, but is a {type(policy).__name__}")
-    return policy.rules
-
-
 def _allocate_scores(out: Tensor | None, values: Values) -> list[Tensor]:
     if out is not None:
         return [out]
     q, k_cache, _, block_tables, seq_lens, _, queries, keys, _, block_size = values[:10]
-    queries = _size(q, 0) if queries is None else queries
-    keys = _size(block_tables, 1) * _size(k_cache, 2) if keys is None else keys
-    rows, columns = _blocks(queries, block_size), _blocks(keys, block_size)
+    queries = size_of(q, 0) if queries is None else queries
+    keys = size_of(block_tables, 1) * size_of(k_cache, 2) if keys is None else keys
+    rows, columns = blocks_in(queries, block_size), blocks_in(keys, block_size)
     device = require_tensor("q", q).device
-    shape = _size(seq_lens, 0), _size(q, 1), rows, columns
+    shape = size_of(seq_lens, 0), size_of(q, 1), rows, columns
     return [torch.empty(shape, dtype=torch.bfloat16, device=device)]
 
 
@@ -94,10 +68,10 @@ def _allocate_selection(out: Tensor | None, values: Values) -> list[Tensor]:
     if out is not None:
         return [out]
     if scores is not None:
-        return [_like("scores", scores, torch.uint8)]
+        return [empty_like("scores", scores, torch.uint8)]
     if queries is None or keys is None:
         raise ValueError("select: needs 'scores', or 'max_seqlen_q' and 'max_seqlen_k', for a size")
-    shape = _size(seq_lens, 0), 1, _blocks(queries, block_size), _blocks(keys, block_size)
+    shape = size_of(seq_lens, 0), 1, blocks_in(queries, block_size), blocks_in(keys, block_size)
     return [
         torch.empty(shape, dtype=torch.uint8, device=require_tensor("seq_lens", seq_lens).device)
     ]
@@ -139,7 +113,9 @@ def select(
         A uint8 mask in the shape of `scores`, or with one head: 1 for each block kept.
     """
     lengths = cu_seqlens_q, q_seq_lens, num_prompt_tokens, max_seqlen_q, max_seqlen_k
-    return _SELECT.call(out, (seq_lens, _rules(policy), scores, *lengths, block_size, validate))[0]
+    return _SELECT.call(out, (seq_lens, rules_of(policy), scores, *lengths, block_size, validate))[
+        0
+    ]
 
 
 _STEM_TPD = Op(
@@ -148,7 +124,9 @@ _STEM_TPD = Op(
     "int block_size, float alpha, int initial_blocks, int window_size, "
     "float k_block_num_rate_medium, int k_block_num_bias_medium, float k_block_num_rate_large, "
     "int k_block_num_bias_large, bool validate) -> Tensor",
-    lambda out, values: [_like("block_logits", values[0], torch.uint8) if out is None else out],
+    lambda out, values: [
+        empty_like("block_logits", values[0], torch.uint8) if out is None else out
+    ],
 )
 
 
@@ -189,20 +167,11 @@ def stem_tpd(
     return _STEM_TPD.call(out, (*operands, *options, *medium, *large, validate))[0]
 
 
-def _allocate_attention(out: Tensor | None, values: Values) -> list[Tensor]:
-    q, return_lse = values[0], values[-2]
-    outputs = [_like("q", q) if out is None else out]
-    if return_lse:
-        device = require_tensor("q", q).device
-        outputs.append(torch.empty(q.shape[:2], dtype=torch.float32, device=device))
-    return outputs
-
-
 _PAGED_PREFILL = Op(
     _binding.paged_prefill,
     f"({_BATCH}, Tensor? mask, float[]? policy, Tensor? num_prompt_tokens, Tensor? alibi_slopes, "
     "float? scale, float lambda_mag, bool return_lse, bool validate) -> Tensor[]",
-    _allocate_attention,
+    allocate_attention,
 )
 
 
@@ -255,7 +224,7 @@ def paged_prefill(
     """
     batch = q, k_cache, v_cache, block_tables, seq_lens, cu_seqlens_q
     bounds = max_seqlen_q, max_seqlen_k, max_total_keys, block_size
-    selection = mask, None if policy is None else _rules(policy), num_prompt_tokens
+    selection = mask, None if policy is None else rules_of(policy), num_prompt_tokens
     options = alibi_slopes, scale, lambda_mag, return_lse, validate
     outputs = _PAGED_PREFILL.call(out, batch + bounds + selection + options)
     return (outputs[0], outputs[1]) if return_lse else outputs[0]

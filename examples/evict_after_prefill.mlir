@@ -1,0 +1,34 @@
+// Prefill on the whole prompt, and then keep only the listed tokens of each KV
+// head. Decode goes on from `dst_block_tables` and the new lengths.
+
+!tokens = tensor<?x?x?xbf16>
+!cache = tensor<?x?x?x?xbf16>
+!tables = tensor<?x?xi32>
+!lens = tensor<?xi32>
+!kept = tensor<?x?xi32>
+
+func.func @evict_after_prefill(
+    %q: !tokens {sparse_attn.name = "q"},
+    %k: !tokens {sparse_attn.name = "k"},
+    %v: !tokens {sparse_attn.name = "v"},
+    %k0: !cache {sparse_attn.name = "k_cache"},
+    %v0: !cache {sparse_attn.name = "v_cache"},
+    %tables: !tables {sparse_attn.name = "block_tables"},
+    %lens: !lens {sparse_attn.name = "seq_lens"},
+    %cu: !lens {sparse_attn.name = "cu_seqlens_q"},
+    %kept: !kept {sparse_attn.name = "sparse_kv_indices"},
+    %offsets: !lens {sparse_attn.name = "sparse_kv_offsets"},
+    %dst: !tables {sparse_attn.name = "dst_block_tables"}
+) -> (!tokens {sparse_attn.name = "out"},
+      !lens {sparse_attn.name = "new_seq_lens"}) {
+  %k1, %v1 = sparse_attn.append_kv_cache cache(%k0, %v0 : !cache, !cache)
+      batch(%tables, %lens, %cu : !tables, !lens, !lens)
+      kv(%k, %v : !tokens, !tokens) -> !cache, !cache
+  %out = sparse_attn.paged_prefill qkv(%q, %k1, %v1 : !tokens, !cache, !cache)
+      batch(%tables, %lens, %cu : !tables, !lens, !lens) -> !tokens
+  %k2, %v2, %new_lens = sparse_attn.compact_kv_cache
+      cache(%k1, %v1 : !cache, !cache) batch(%tables, %lens : !tables, !lens)
+      keep(%kept, %offsets : !kept, !lens) dst_block_tables(%dst : !tables)
+      -> !cache, !cache, !lens
+  return %out, %new_lens : !tokens, !lens
+}

@@ -1,0 +1,94 @@
+// RUN: sparse-opt %s --sparse-attn-select-dispatch --verify-diagnostics | FileCheck %s
+
+!q = tensor<?x?x?xbf16>
+!cache = tensor<?x8x16x?xbf16>
+!tables = tensor<?x?xi32>
+!lens = tensor<?xi32>
+!one = tensor<1xi32>
+!eight = tensor<8xi32>
+
+// CHECK-LABEL: @no_bound
+// CHECK: paged_decode {{.*}}>) variant = adaptive
+func.func @no_bound(%q: !q, %kv: !cache, %tables: !tables, %lens: !eight) {
+  // expected-remark @below {{variant 'adaptive': requests may be long}}
+  %out = sparse_attn.paged_decode qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens : !tables, !eight) -> !q
+  return
+}
+
+// CHECK-LABEL: @one_request
+// CHECK: paged_decode {{.*}}>) variant = split
+func.func @one_request(%q: !q, %kv: !cache, %tables: !tables, %lens: !one) {
+  // expected-remark @below {{variant 'split': the one request may be long}}
+  %out = sparse_attn.paged_decode qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens : !tables, !one) -> !q
+  return
+}
+
+// CHECK-LABEL: @few_keys
+// CHECK: paged_decode {{.*}}>) variant = one_pass
+func.func @few_keys(%q: !q, %kv: !cache, %tables: !tables, %lens: !lens) {
+  // expected-remark @below {{variant 'one_pass': there are too few keys}}
+  %out = sparse_attn.paged_decode qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens : !tables, !lens) {max_seqlen_k = 512} -> !q
+  return
+}
+
+// CHECK-LABEL: @cluster_suffices
+// CHECK: paged_decode {{.*}}>) variant = one_pass
+func.func @cluster_suffices(%q: !q, %kv: !cache, %tables: !tables, %lens: !eight) {
+  // expected-remark @below {{variant 'one_pass': keys are few enough}}
+  %out = sparse_attn.paged_decode qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens : !tables, !eight) {max_seqlen_k = 4096} -> !q
+  return
+}
+
+// CHECK-LABEL: @cluster_does_not
+// CHECK: paged_decode {{.*}}>) variant = adaptive
+func.func @cluster_does_not(%q: !q, %kv: !cache, %tables: !tables, %lens: !eight) {
+  // expected-remark @below {{variant 'adaptive'}}
+  %out = sparse_attn.paged_decode qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens : !tables, !eight) {max_seqlen_k = 4097} -> !q
+  return
+}
+
+// CHECK-LABEL: @unknown_batch
+// CHECK: paged_decode {{.*}}>) {max_seqlen_k
+func.func @unknown_batch(%q: !q, %kv: !cache, %tables: !tables, %lens: !lens) {
+  // expected-remark @below {{variant left to the launch: keys are few}}
+  %out = sparse_attn.paged_decode qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens : !tables, !lens) {max_seqlen_k = 4096} -> !q
+  return
+}
+
+// CHECK-LABEL: @fixed_split
+// CHECK: paged_decode {{.*}}>) variant = split
+func.func @fixed_split(%q: !q, %kv: !cache, %tables: !tables, %lens: !eight) {
+  // expected-remark @below {{variant 'split': split_size fixes the parts}}
+  %out = sparse_attn.paged_decode qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens : !tables, !eight) {split_size = 256} -> !q
+  return
+}
+
+// CHECK-LABEL: @named
+// CHECK: paged_decode {{.*}}>) variant = one_pass
+func.func @named(%q: !q, %kv: !cache, %tables: !tables, %lens: !eight) {
+  // expected-remark @below {{variant 'one_pass': the program asks for it}}
+  %out = sparse_attn.paged_decode qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens : !tables, !eight) variant = one_pass -> !q
+  return
+}
+
+// CHECK-LABEL: @room_for_ties
+// CHECK: paged_decode {{.*}}>) variant = one_pass {block_size = 16 : i64, usual_blocks = 256 : i64}
+func.func @room_for_ties(%q: !q, %kv: !cache, %tables: !tables, %lens: !one,
+    %scores: tensor<?x?x?xf32>) {
+  %policy = sparse_attn.keep_top_k 256
+  %blocks:2 = sparse_attn.select_decode %policy scores(%scores : tensor<?x?x?xf32>)
+      seq_lens(%lens : !one) {block_size = 16} -> tensor<?x?x?xi32>, !tables
+  // expected-remark @below {{variant 'one_pass'}}
+  %out = sparse_attn.paged_decode qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens : !tables, !one)
+      blocks(%blocks#0 : tensor<?x?x?xi32>) {block_size = 16} -> !q
+  return
+}
