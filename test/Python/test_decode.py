@@ -47,7 +47,7 @@ class Server:
         self.pages = [[] for _ in range(requests)]
         self.history = [torch.empty(2, 0, KV_HEADS, SIZE).bfloat16() for _ in range(requests)]
         floats = {"q": (tokens, HEADS), "k": (tokens, KV_HEADS), "v": (tokens, KV_HEADS)}
-        floats |= {name: (pages, KV_HEADS, PAGE) for name in ("k_cache", "v_cache")}
+        floats |= dict.fromkeys(("k_cache", "v_cache"), (pages, KV_HEADS, PAGE))
         floats["page_summaries"] = pages, KV_HEADS, 2
         integers = {"block_tables": (requests, pages), "seq_lens": (requests,)}
         integers["cu_seqlens_q"] = (requests + 1,)

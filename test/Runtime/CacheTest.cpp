@@ -109,7 +109,7 @@ struct Append {
     for (int b = 0; b < int(shape.requests.size()); ++b) {
       auto [n, l, prompt] = shape.requests[b];
       for (int j = std::max(l - n, 0); j < l; ++j) {
-        for (auto [from, to] : {std::pair(batch.k, k), {batch.v, v}}) {
+        for (const auto &[from, to] : {std::pair(batch.k, k), {batch.v, v}}) {
           to.slice(0, whole.firstToken(b) + j - (l - n), 1)
               .assign(batch.slot(from, b, j));
           batch.slot(from, b, j).fill(999);
@@ -222,7 +222,7 @@ struct Compact {
       EXPECT_EQ(lengths.get({b}), b == refused ? -1 : kept);
       for (int h = 0; h < batch.shape.kvHeads; ++h)
         for (int i = 0; i < kept; ++i)
-          for (auto [from, to] :
+          for (const auto &[from, to] :
                {std::pair(before.k, after.k), {before.v, after.v}})
             after.slot(to, b, i).slice(1, h, 1).assign(
                 before

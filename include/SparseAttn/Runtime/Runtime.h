@@ -362,7 +362,7 @@ SPARSE_ATTN_API SparseAttnStatus sparseAttnSelectDecode(
 
 /// The most blocks that `policy` keeps of `columns` in decode.
 SPARSE_ATTN_API int64_t sparseAttnPolicyMostKept(const SparseAttnPolicy *policy,
-                                                 int32_t block_size,
+                                                 int32_t blockSize,
                                                  int64_t columns);
 
 /// Blocks on offer, and those that are chosen of them.
