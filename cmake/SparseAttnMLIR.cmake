@@ -16,20 +16,26 @@ list(FILTER archives EXCLUDE REGEX "(CAPI|Test|TableGen)[^/]*$")
 find_package(ZLIB REQUIRED)
 find_library(ZSTD_LIBRARY NAMES zstd libzstd.so.1 REQUIRED)
 
+add_library(SparseAttnMLIRArchives INTERFACE)
+target_link_libraries(SparseAttnMLIRArchives INTERFACE
+  "$<LINK_GROUP:RESCAN,${archives}>" ZLIB::ZLIB ${ZSTD_LIBRARY})
+target_link_options(SparseAttnMLIRArchives INTERFACE
+  LINKER:--gc-sections LINKER:--exclude-libs,ALL)
+
+# A plugin borrows the MLIR of the process that loads it.
 add_library(SparseAttnMLIR INTERFACE)
 target_include_directories(SparseAttnMLIR SYSTEM INTERFACE
   ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS} ${PROJECT_BINARY_DIR}/include)
 target_link_libraries(SparseAttnMLIR INTERFACE
-  "$<LINK_GROUP:RESCAN,${archives}>" ZLIB::ZLIB ${ZSTD_LIBRARY})
-target_link_options(SparseAttnMLIR INTERFACE
-  LINKER:--gc-sections LINKER:--exclude-libs,ALL)
+  $<$<NOT:$<BOOL:$<TARGET_PROPERTY:SPARSE_ATTN_BORROWS_MLIR>>>:SparseAttnMLIRArchives>)
 
 # A static library of the compiler. All of them share one precompiled header,
 # which saves most of each file's time.
 function(sparse_attn_add_mlir_library name)
   add_library(${name} STATIC ${ARGN})
   add_dependencies(${name} SparseAttnIncGen)
-  target_link_libraries(${name} PUBLIC SparseAttnMLIR SparseAttnRules)
+  target_link_libraries(${name}
+    PUBLIC $<BUILD_INTERFACE:SparseAttnMLIR> SparseAttnRules)
   target_compile_options(${name} PRIVATE -O1)
   if(name STREQUAL "SparseAttnDialect")
     target_precompile_headers(${name} PRIVATE

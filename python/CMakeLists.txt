@@ -16,7 +16,8 @@ target_link_options(_binding PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(_binding PROPERTIES
   PREFIX "" SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY sparse_attn)
-install(TARGETS _binding LIBRARY DESTINATION sparse_attn COMPONENT python)
+install(TARGETS _binding LIBRARY DESTINATION sparse_attn COMPONENT python
+        EXCLUDE_FROM_ALL)
 
 # With these links, this folder of the build is a whole package for PYTHONPATH.
 file(GLOB sources CONFIGURE_DEPENDS sparse_attn/*.py)

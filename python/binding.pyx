@@ -63,6 +63,7 @@ cdef class Call:
 
     cdef list capsules
     cdef deque[DLTensor] tensors
+    cdef deque[int64_t] integers
     cdef object first
     cdef DLDevice device
 
@@ -87,6 +88,14 @@ cdef class Call:
             self.first = tensor
             self.device = borrowed.device
         return borrowed
+
+    cdef DLTensor describe_integer(self, const Parameter &parameter, value) except *:
+        cdef DLTensor tensor
+        memset(&tensor, 0, sizeof(tensor))
+        self.integers.push_back(integer(parameter.name.decode(), value))
+        tensor.data, tensor.dtype = &self.integers.back(), parameter.type
+        tensor.device.device_type = kDLCPU
+        return tensor
 
     cdef int run(self, Op op, const void *args, bint validate) except -1:
         cdef SparseAttnContext context = sparseAttnContextDefaults(self.device)
@@ -478,14 +487,16 @@ cdef SparseAttnStatus call_entry(const SparseAttnContext *context, const void *a
 
 cdef list describe_parameters(const vector[Parameter] &parameters):
     return [
-        (parameters[i].name.decode(), describe(parameters[i].type).decode(), parameters[i].isWritten)
+        (parameters[i].name.decode(),
+         "int" if parameters[i].isInteger else describe(parameters[i].type).decode(),
+         parameters[i].isWritten)
         for i in range(parameters.size())
     ]
 
 
 @cython.final
 cdef class JitProgram:
-    """A parameter is its name, its element type, and whether it is written."""
+    """A parameter is its name, its element type or "int", and whether it is written."""
 
     cdef optional[Program] program
     cdef readonly str name
@@ -505,10 +516,14 @@ cdef class JitProgram:
 
     cdef vector[DLTensor] borrow(self, Call call, list parameters, tensors) except *:
         cdef vector[DLTensor] borrowed
-        for (name, _, _), tensor in zip(parameters, tensors, strict=True):
-            if tensor is None:
+        for (name, kind, _), tensor in zip(parameters, tensors, strict=True):
+            if kind == "int":
+                borrowed.push_back(call.describe_integer(
+                    self.program.value().arguments[borrowed.size()], tensor))
+            elif tensor is None:
                 raise TypeError(f"'{name}' must be a tensor, but is None")
-            borrowed.push_back(dereference(call.borrow(name, tensor)))
+            else:
+                borrowed.push_back(dereference(call.borrow(name, tensor)))
         return borrowed
 
     cdef list query_shapes(self, DLDevice device, const vector[DLTensor] &arguments):
@@ -525,12 +540,20 @@ cdef class JitProgram:
         return self.query_shapes(call.device, borrowed)
 
     def result_shapes_for(self, vector[vector[int64_t]] shapes):
-        """For arguments that have these shapes, the declared types, and no data."""
+        """For arguments that have these shapes, the declared types, and no data.
+
+        The shape of an integer holds its value.
+        """
+        cdef Call call = Call.__new__(Call)
         cdef vector[DLTensor] arguments = vector[DLTensor](self.program.value().arguments.size())
         cdef DLDevice cpu = DLDevice(kDLCPU, 0)
         if shapes.size() != arguments.size():
             raise TypeError(f"{self.name} takes {arguments.size()} tensors, but got {shapes.size()}")
         for i in range(arguments.size()):
+            if self.program.value().arguments[i].isInteger:
+                arguments[i] = call.describe_integer(
+                    self.program.value().arguments[i], shapes[i].at(0))
+                continue
             arguments[i].device = cpu
             arguments[i].dtype = self.program.value().arguments[i].type
             arguments[i].ndim = shapes[i].size()

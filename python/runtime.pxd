@@ -22,6 +22,7 @@ cdef extern from "SparseAttn/Runtime/Runtime.h" nogil:
         uint8_t bits
         uint16_t lanes
     ctypedef struct DLTensor:
+        void *data
         DLDevice device
         int ndim
         DLDataType dtype
@@ -221,7 +222,7 @@ cdef extern from "SparseAttn/Compiler/Program.h" namespace "sparse_attn" nogil:
     cdef cppclass Parameter "sparse_attn::Program::Parameter":
         string name
         DLDataType type
-        bool isWritten
+        bool isWritten, isInteger
     cdef cppclass Program:
         @staticmethod
         optional[Program] compile(const string &, const CompileOptions &, string &) except +

@@ -21,6 +21,11 @@ config.environment["PATH"] = os.pathsep.join(
 for name, words in {
     "%compare": [sys.executable, tests / "Programs" / "Inputs" / "compare.py"],
     "%examples": [tests.parent / "examples"],
+    "%include": [f"-I{tests.parent / 'include'}"],
+    "%lib": [build / "lib"],
+    "%host-opt": ["mlir-opt", f"--load-dialect-plugin={build}/lib/SparseAttnPlugin.so"],
+    "%root": [tests.parent],
+    "%llvm_include": [Path(lit_config.params["llvm_tools"]).parent / "include"],
     "%python": [sys.executable],
     "%sparse_run_path": [build / "bin" / "sparse-run"],
     "%vectors": [tests / "vectors"],

@@ -1,5 +1,6 @@
 include_directories(${MLIR_INCLUDE_DIRS} ${PROJECT_SOURCE_DIR}/include)
-file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/Dialect
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/Compiler
+                    ${CMAKE_CURRENT_BINARY_DIR}/Dialect
                     ${CMAKE_CURRENT_BINARY_DIR}/Transforms)
 
 set(LLVM_TARGET_DEFINITIONS Dialect/Ops.td)
@@ -22,5 +23,8 @@ mlir_tablegen(Dialect/Interfaces.cpp.inc -gen-op-interface-defs)
 
 set(LLVM_TARGET_DEFINITIONS Transforms/Passes.td)
 mlir_tablegen(Transforms/Passes.h.inc -gen-pass-decls -name SparseAttn)
+
+set(LLVM_TARGET_DEFINITIONS Compiler/Report.td)
+mlir_tablegen(Compiler/Report.h.inc -gen-pass-decls -name SparseAttnReport)
 
 add_custom_target(SparseAttnIncGen DEPENDS ${TABLEGEN_OUTPUT})

@@ -140,3 +140,11 @@ LogicalResult TargetAttr::verify(EmitError emitError, int64_t multiprocessors,
   return verifyFit(emitError, {{"multiprocessors", multiprocessors},
                                {"max_cluster_size", maxClusterSize}});
 }
+
+Target sparse_attn::getTarget(Operation *op) {
+  for (; op; op = op->getParentOp())
+    if (auto target =
+            op->getAttrOfType<TargetAttr>(SparseAttnDialect::kTargetAttr))
+      return {target.getMultiprocessors(), target.getMaxClusterSize()};
+  return {};
+}

@@ -9,3 +9,5 @@ sparse_attn_add_mlir_library(SparseAttnDialect
   RuntimeCall.cpp
   RuntimeOps.cpp
   TopKOps.cpp)
+target_link_libraries(SparseAttnDialect INTERFACE
+  "$<INSTALL_INTERFACE:MLIRArithDialect;MLIRMemRefDialect>")

@@ -1,6 +1,7 @@
 //===- RuntimeCall.cpp - An op as a call of the C ABI ---------------------===//
 
 #include "SparseAttn/Dialect/RuntimeCall.h"
+#include "SparseAttn/Runtime/Entry.h"
 #include "mlir/IR/BuiltinTypes.h"
 
 using namespace mlir;
@@ -24,7 +25,9 @@ std::optional<DLDataType> sparse_attn::toDataType(Type element) {
   return std::nullopt;
 }
 
-void RuntimeCall::describe(function_ref<void(const void *)> body) const {
+void RuntimeCall::describe(
+    function_ref<void(const void *)> body,
+    function_ref<ArrayRef<int64_t>(Value)> shapeOf) const {
   // Unlike a vector of words, this is aligned for any struct.
   auto filled = std::make_unique<std::byte[]>(words.size_in_bytes());
   std::memcpy(filled.get(), words.data(), words.size_in_bytes());
@@ -33,7 +36,9 @@ void RuntimeCall::describe(function_ref<void(const void *)> body) const {
     auto type = cast<ShapedType>(tensor.value.getType());
     dlTensor.ndim = int(type.getRank());
     dlTensor.dtype = toDataType(type.getElementType()).value_or(DLDataType());
-    dlTensor.shape = const_cast<int64_t *>(type.getShape().data());
+    dlTensor.shape = const_cast<int64_t *>(
+        (shapeOf ? shapeOf(tensor.value) : type.getShape()).data());
+    dlTensor.device = SPARSE_ATTN_CONTEXT_DEVICE;
     auto address = reinterpret_cast<uintptr_t>(&dlTensor);
     std::memcpy(&filled[tensor.offset], &address, sizeof(address));
   }

@@ -12,6 +12,18 @@ ValueRange sparse_attn::getOutputs(RuntimeOp op) {
   return OperandRange(op.getOutsMutable());
 }
 
+Value sparse_attn::getInput(RuntimeOp op, StringRef name) {
+  auto counts = op->getAttrOfType<DenseI32ArrayAttr>("operandSegmentSizes");
+  unsigned first = 0;
+  for (auto [input, count] :
+       llvm::zip(op.getInputNames(), counts.asArrayRef())) {
+    if (count && input.rtrim("?*") == name)
+      return op->getOperand(first);
+    first += count;
+  }
+  return {};
+}
+
 static LogicalResult verifyUpdatedResults(RuntimeOp op) {
   SmallVector<Type> types =
       llvm::map_to_vector(op.getUpdatedOperands(), [](OpOperand *operand) {
@@ -88,5 +100,18 @@ LogicalResult sparse_attn::verifyNotZero(Operation *op, StringRef name) {
   if (auto value = op->getAttrOfType<IntegerAttr>(name);
       value && value.getInt() == 0)
     return op->emitOpError("'") << name << "' must be at least 1, but is 0";
+  return success();
+}
+
+LogicalResult OnStreamOp::verify() {
+  bool takesToken =
+      getStream() &&
+      getStream().getType().getAbstractType().getName() == "gpu.async_token";
+  if (takesToken != bool(getToken()))
+    return emitOpError("must give a token if, and only if, it takes one");
+  for (Operation &op : *getBody())
+    if (!isa<RuntimeOp>(op) || op.getNumResults())
+      return op.emitOpError(
+          "must be a sparse_attn op on memrefs, since it is in 'on_stream'");
   return success();
 }

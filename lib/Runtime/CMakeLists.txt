@@ -2,6 +2,12 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(Threads REQUIRED)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
+add_library(SparseAttnHeaders INTERFACE)
+target_include_directories(SparseAttnHeaders INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_include_directories(SparseAttnHeaders SYSTEM INTERFACE
+  $<BUILD_INTERFACE:${DLPACK_INCLUDE_DIR}>)
+
 # The part that the dialect shares with the runtime.
 add_library(SparseAttnRules STATIC
   Checks/Cache.cpp
@@ -14,8 +20,8 @@ add_library(SparseAttnRules STATIC
   Policy.cpp
   Verdict.cpp)
 target_include_directories(SparseAttnRules PRIVATE .)
-target_include_directories(SparseAttnRules PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_include_directories(SparseAttnRules SYSTEM PUBLIC ${DLPACK_INCLUDE_DIR})
+target_link_libraries(SparseAttnRules PUBLIC SparseAttnHeaders)
+target_compile_features(SparseAttnRules PUBLIC cxx_std_20)
 
 set(cpu_kernels
   CPU/Attention.cpp
@@ -70,5 +76,4 @@ endif()
 add_library(SparseAttnRuntime SHARED Defaults.cpp Policy.cpp)
 target_link_libraries(SparseAttnRuntime PRIVATE
   $<LINK_LIBRARY:WHOLE_ARCHIVE,SparseAttnRuntimeStatic>)
-target_include_directories(SparseAttnRuntime
-  INTERFACE ${PROJECT_SOURCE_DIR}/include ${DLPACK_INCLUDE_DIR})
+target_link_libraries(SparseAttnRuntime PUBLIC SparseAttnHeaders)

@@ -121,12 +121,14 @@ struct AppendProblem {
                : 0;
   }
 
-  /// One that is in a gap, or bad, has no page.
+  SPARSE_ATTN_SHARED int firstPieceOf(int index) const {
+    return firstPiece(lengths.clampedOffset(index), index);
+  }
+
+  /// `index` is the last request whose pieces start by `number`. A piece that
+  /// is in a gap, or bad, has no page.
   template <typename Report>
-  SPARSE_ATTN_SHARED Piece piece(int number, Report report) const {
-    int index = Plan::findOwner(lengths.requests, number, [&](int i) {
-      return firstPiece(lengths.clampedOffset(i), i);
-    });
+  SPARSE_ATTN_SHARED Piece piece(int index, int number, Report report) const {
     Request request = lengths.load(index);
     if (request.queries == 0)
       return {};

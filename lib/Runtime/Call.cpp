@@ -1,6 +1,7 @@
 //===- Call.cpp - One call into the runtime -------------------------------===//
 
 #include "Call.h"
+#include "SparseAttn/Runtime/Entry.h"
 
 using namespace sparse_attn;
 
@@ -64,9 +65,12 @@ void Call::refuse(const char *name, const std::string &expected,
 }
 
 char *Call::locate(const char *name, const DLTensor &tensor) {
-  bool onGpu = context.device.device_type == kDLCUDA;
-  if (tensor.device.device_type != context.device.device_type ||
-      (onGpu && tensor.device.device_id != context.device.device_id))
+  auto isOn = [&](DLDevice device) {
+    return tensor.device.device_type == device.device_type &&
+           (device.device_type == kDLCPU ||
+            tensor.device.device_id == device.device_id);
+  };
+  if (!isOn(context.device) && !isOn(SPARSE_ATTN_CONTEXT_DEVICE))
     refuse(name, "be on " + describe(context.device),
            "is on " + describe(tensor.device));
 

@@ -4,6 +4,7 @@
 #include "Call.h"
 
 #include <cinttypes>
+#include <cstring>
 
 using namespace sparse_attn;
 
@@ -19,6 +20,43 @@ SparseAttnStatus sparseAttnRunProgram(SparseAttnEntry program,
     if (SparseAttnStatus status = program(&nested, arguments, results))
       verdict.fail(status, "%s", sparseAttnLastError());
   });
+  return report("", verdict);
+}
+
+SparseAttnStatus sparseAttnQueryProgram(SparseAttnEntry program,
+                                        const SparseAttnContext *context,
+                                        const DLTensor *arguments,
+                                        DLTensor *results, size_t *bytes) {
+  Verdict verdict;
+  checkTag(verdict, "context", context);
+  if (!bytes)
+    verdict.fail(SparseAttnInvalidArgument, "'bytes' is null");
+  if (verdict.failed())
+    return report("", verdict);
+  SparseAttnContext query = *context;
+  query.workspace_needed = bytes;
+  *bytes = context->workspace_offset;
+  return program(&query, arguments, results);
+}
+
+SparseAttnStatus sparseAttnBindInteger(const char *name, const DLTensor *given,
+                                       int32_t bits, int64_t *value) {
+  Verdict verdict;
+  if (!given || given->ndim != 0 || !sameType(given->dtype, kI64) ||
+      given->device.device_type != kDLCPU || !given->data) {
+    verdict.fail(SparseAttnInvalidArgument,
+                 "'%s' must be an integer: an i64 of rank 0 on the cpu", name);
+    return report("", verdict);
+  }
+  std::memcpy(value, static_cast<char *>(given->data) + given->byte_offset,
+              sizeof(*value));
+  int64_t most = bits == 1 ? 1 : INT64_MAX >> (64 - bits);
+  if (int64_t least = bits == 1 ? 0 : -most - 1;
+      *value < least || *value > most)
+    verdict.fail(SparseAttnInvalidArgument,
+                 "'%s' must be from %" PRId64 " to %" PRId64
+                 ", but is %" PRId64,
+                 name, least, most, *value);
   return report("", verdict);
 }
 
@@ -55,6 +93,11 @@ SparseAttnStatus sparseAttnBindTensor(const SparseAttnContext *context,
                                       const char *name,
                                       const DLTensor *declared, DLTensor *given,
                                       bool isResult, void *descriptor) {
+  Verdict verdict;
+  if (!given) {
+    verdict.fail(SparseAttnInvalidArgument, "'%s' is null", name);
+    return report("", verdict);
+  }
   if (isResult && context->workspace_needed && given->dtype.lanes == 0 &&
       given->shape) {
     *given = {nullptr,
@@ -66,7 +109,6 @@ SparseAttnStatus sparseAttnBindTensor(const SparseAttnContext *context,
               0};
     std::copy_n(declared->shape, declared->ndim, given->shape);
   }
-  Verdict verdict;
   checkDeclared(verdict, name, *declared, *given);
 
   struct Header {

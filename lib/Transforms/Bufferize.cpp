@@ -1,10 +1,12 @@
 //===- Bufferize.cpp - From tensors to memrefs ----------------------------===//
 
+#include "Extensions.h"
 #include "SparseAttn/Dialect/Dialect.h"
 #include "SparseAttn/Transforms/Passes.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Bufferization/Transforms/OneShotAnalysis.h"
 #include "mlir/Dialect/Bufferization/Transforms/OneShotModuleBufferize.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 
 namespace sparse_attn {
@@ -98,6 +100,32 @@ static LogicalResult verifyInPlace(RuntimeOp op, const AnalysisState &state) {
   return success();
 }
 
+/// The analysis compares each use of a tensor with all the others. An argument
+/// that is only read can have no conflict, so each reader gets its own.
+static void separateReaders(func::FuncOp function) {
+  for (BlockArgument argument : function.getArguments()) {
+    auto type = dyn_cast<RankedTensorType>(argument.getType());
+    auto isRead = [](OpOperand &use) {
+      auto op = dyn_cast<RuntimeOp>(use.getOwner());
+      return op && !llvm::is_contained(op.getUpdatedOperands(), &use);
+    };
+    if (!type || !argument.hasNUsesOrMore(2) ||
+        !llvm::all_of(argument.getUses(), isRead))
+      continue;
+    SmallVector<OpOperand *> uses =
+        llvm::to_vector(llvm::make_pointer_range(argument.getUses()));
+    auto builder = OpBuilder::atBlockBegin(&function.front());
+    Value buffer = ToBufferOp::create(builder, argument.getLoc(),
+                                      getMemRefTypeWithFullyDynamicLayout(type),
+                                      argument, /*read_only=*/true);
+    for (OpOperand *use : uses) {
+      builder.setInsertionPoint(use->getOwner());
+      use->set(ToTensorOp::create(builder, argument.getLoc(), type, buffer,
+                                  /*restrict=*/true, /*writable=*/false));
+    }
+  }
+}
+
 namespace {
 
 /// Every op reads its operands, may update some, and fills a new buffer for
@@ -146,8 +174,10 @@ struct RuntimeOpModel
 
 struct Bufferize : sparse_attn::impl::BufferizePassBase<Bufferize> {
   void runOnOperation() override {
+    getOperation().walk(separateReaders);
     OneShotBufferizationOptions options;
     options.bufferizeFunctionBoundaries = true;
+    options.allowReturnAllocsFromLoops = true;
     options.setFunctionBoundaryTypeConversion(LayoutMapOption::InferLayoutMap);
     BufferizationState state;
     if (failed(runOneShotModuleBufferize(getOperation(), options, state)))

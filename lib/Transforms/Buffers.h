@@ -9,23 +9,50 @@
 
 namespace sparse_attn {
 
-/// The buffer that `view` is a view of.
-mlir::Value getRoot(mlir::Value view);
+/// The buffers that `view` may be a view of.
+llvm::SmallVector<mlir::Value> getRoots(mlir::Value view);
+
+mlir::Value stripCasts(mlir::Value buffer);
+
+mlir::Value appendArgument(mlir::func::FuncOp function, mlir::Type type,
+                           mlir::DictionaryAttr attributes = {});
 
 /// The arguments that runtime ops update, or write their outputs to.
 llvm::BitVector findWrittenArguments(mlir::func::FuncOp function);
 
-/// An allocation, and the runtime ops from its first to its last use.
+/// Folds the function, which resolves the sizes of buffers to those of the
+/// arguments, and erases what that leaves unused.
+void foldSizes(mlir::func::FuncOp function);
+
+/// Folds to the sizes of an allocation, or to those of what it is sized like.
+llvm::SmallVector<mlir::Value> buildShape(mlir::OpBuilder &builder,
+                                          mlir::Value buffer);
+
+/// Makes `value` available before `point`, by moving the allocations and the
+/// pure ops that it comes from. Fails if it comes from anything else.
+mlir::LogicalResult hoistAbove(mlir::Value value, mlir::Operation *point);
+
+/// Leaves no use of the buffers that an `scf.for` or an `scf.if` hands on.
+mlir::LogicalResult resolveYieldedBuffers(mlir::func::FuncOp function);
+
+/// Lets ops write straight to where their outputs would be copied.
+void forwardCopies(mlir::func::FuncOp function);
+
+/// An allocation, and the steps of its block from its first to its last use.
 struct Lifetime {
   mlir::memref::AllocOp alloc;
   unsigned first, last;
 };
 
+struct BlockUses {
+  /// The runtime ops and the ops that hold some, in order.
+  llvm::SmallVector<mlir::Operation *> steps;
+  /// In order of first use.
+  llvm::MapVector<mlir::Value, Lifetime> intermediates;
+};
+
 struct BufferUses {
-  /// In program order.
-  llvm::SmallVector<RuntimeOp> ops;
-  /// In order of first use; `first` and `last` index `ops`.
-  llvm::SmallVector<Lifetime> intermediates;
+  llvm::DenseMap<mlir::Block *, BlockUses> blocks;
   /// One for each result of the function, or null where it returns an argument
   /// that it has written.
   llvm::SmallVector<mlir::memref::AllocOp> results;

@@ -1,23 +1,19 @@
 //===- Entry.cpp - The C entry of a function ------------------------------===//
 
-#include "RuntimeEmitter.h"
-#include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
+#include "Entry.h"
+#include "Buffers.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
 using namespace sparse_attn;
 
-namespace {
-struct Parameter {
-  std::string name;
-  MemRefType type;
-  bool isResult, isWritten;
-};
-} // namespace
-
 /// The entry hands over a pointer to the first element, so the offset is 0.
-static bool canBind(MemRefType type) {
+static bool canBind(Type given) {
+  if (given.isIndex() ||
+      (given.isSignlessInteger() && given.getIntOrFloatBitWidth() - 1 < 64))
+    return true;
+  auto type = dyn_cast<MemRefType>(given);
   SmallVector<int64_t> strides;
   int64_t offset = 0;
   return type && toDataType(type.getElementType()) && !type.getMemorySpace() &&
@@ -25,13 +21,18 @@ static bool canBind(MemRefType type) {
          (offset == 0 || ShapedType::isDynamic(offset));
 }
 
-/// `body` takes its arguments, its results, the arena and the context.
-static FailureOr<SmallVector<Parameter>>
-getParameters(func::FuncOp body, unsigned arguments,
-              const llvm::BitVector &written) {
+static size_t bytesInTable(Type type) {
+  auto memref = dyn_cast<MemRefType>(type);
+  return memref ? RuntimeEmitter::getDescriptorBytes(memref) : sizeof(int64_t);
+}
+
+FailureOr<SmallVector<Parameter>>
+sparse_attn::getParameters(func::FuncOp body, unsigned arguments) {
+  llvm::BitVector written = findWrittenArguments(body);
   SmallVector<Parameter> parameters;
   llvm::StringSet<> outputNames;
-  for (BlockArgument value : body.getArguments().drop_back(2)) {
+  size_t offset = 0;
+  for (BlockArgument value : body.getArguments().drop_back()) {
     unsigned index = value.getArgNumber();
     bool isResult = index >= arguments;
     std::string name = isResult ? "result" + std::to_string(index - arguments)
@@ -39,18 +40,20 @@ getParameters(func::FuncOp body, unsigned arguments,
     if (auto given = body.getArgAttrOfType<StringAttr>(
             index, SparseAttnDialect::kNameAttr))
       name = given.str();
-    auto type = dyn_cast<MemRefType>(value.getType());
+    Type type = value.getType();
     if (!canBind(type))
       return emitError(value.getLoc(), "'")
              << name
              << "' must be a ranked tensor or a strided memref, of floats or "
-                "integers of whole bytes, but is "
+                "integers of whole bytes, or else one integer, but is "
              << value.getType();
     if (written[index] && !outputNames.insert(name).second)
       return emitError(value.getLoc(), "each output needs a name of its own, "
                                        "but two are called '")
              << name << "'";
-    parameters.push_back({name, type, isResult, written[index]});
+    parameters.push_back({name, type, isResult, written[index],
+                          isResult ? index - arguments : index, offset});
+    offset += bytesInTable(type);
   }
   return parameters;
 }
@@ -66,73 +69,96 @@ static func::FuncOp addFunction(ModuleSymbols &symbols, func::FuncOp after,
   return function;
 }
 
-/// Checks element `index` of `tensors`, and returns it as a memref.
-static Value bind(RuntimeEmitter &emit, const Parameter &parameter,
-                  Value context, Value tensors, size_t index, Value shape) {
-  MemRefType type = parameter.type;
-  Value strides = type.getLayout().isIdentity()
-                      ? emit.null()
-                      : emit.constantSizes(type.getStridesAndOffset().first);
-  Value descriptor = emit.allocate(emit.getDescriptorBytes(type));
-  emit.returnOnFailure(
-      emit.callRuntime("sparseAttnBindTensor",
-                       {context, emit.constantString(parameter.name),
-                        emit.describeType(type, shape, strides),
-                        emit.at(tensors, index * sizeof(DLTensor)),
-                        emit.integer(parameter.isResult, 1), descriptor}));
-  return emit.fromLLVM(emit.load(emit.getDescriptorType(type), descriptor),
-                       type);
-}
-
-static Value bindArena(RuntimeEmitter &emit, Value context, MemRefType type) {
-  Location loc = emit.getLoc();
-  auto arena =
-      MemRefDescriptor::poison(emit, loc, emit.getDescriptorType(type));
-  auto field = [&](size_t offset) {
-    return emit.load(emit.getI64Type(), context, offset);
+void sparse_attn::readFromTable(RuntimeEmitter &emit, func::FuncOp function,
+                                ArrayRef<Parameter> parameters, Value table) {
+  emit.setInsertionPointToStart(&function.front());
+  auto read = [&](Type type, size_t offset) {
+    return emit.fromLLVM(emit.load(emit.convertType(type), table, offset),
+                         type);
   };
-  Value skipped = field(offsetof(SparseAttnContext, workspace_offset));
-  Value start =
-      LLVM::GEPOp::create(emit, emit.getPointerType(), emit.getI8Type(),
-                          emit.load(emit.getPointerType(), context,
-                                    offsetof(SparseAttnContext, workspace)),
-                          skipped);
-  arena.setAllocatedPtr(emit, loc, start);
-  arena.setAlignedPtr(emit, loc, start);
-  arena.setConstantOffset(emit, loc, 0);
-  arena.setSize(
-      emit, loc, 0,
-      LLVM::SubOp::create(
-          emit, field(offsetof(SparseAttnContext, workspace_bytes)), skipped));
-  arena.setConstantStride(emit, loc, 0, 1);
-  return emit.fromLLVM(arena, type);
+  for (auto [argument, parameter] :
+       llvm::zip(function.getArguments(), parameters)) {
+    // Most uses want one size, and scalars compile much faster than
+    // descriptors.
+    for (Operation *user : llvm::make_early_inc_range(argument.getUsers())) {
+      auto dim = dyn_cast<memref::DimOp>(user);
+      if (std::optional<int64_t> index =
+              dim ? dim.getConstantIndex() : std::nullopt;
+          index && uint64_t(*index) <
+                       uint64_t(cast<MemRefType>(parameter.type).getRank())) {
+        OpBuilder::InsertionGuard guard(emit);
+        emit.setInsertionPoint(dim);
+        dim.replaceAllUsesWith(
+            read(dim.getType(), parameter.offset +
+                                    RuntimeEmitter::kDescriptorHeaderBytes +
+                                    *index * sizeof(int64_t)));
+        dim.erase();
+      }
+    }
+    emit.setInsertionPointToStart(&function.front());
+    if (!argument.use_empty())
+      argument.replaceAllUsesWith(read(parameter.type, parameter.offset));
+  }
+  (void)function.eraseArguments(
+      llvm::BitVector(function.getNumArguments()).set(0, parameters.size()));
 }
 
 /// Fills in the function that sparseAttnRunProgram runs.
 static void emitProgram(RuntimeEmitter emit, ValueRange given,
                         ArrayRef<Parameter> parameters, func::FuncOp body,
                         func::FuncOp shapes) {
-  Value context = given[0], arguments = given[1], results = given[2];
-  size_t count = shapes.getNumArguments();
-  SmallVector<Value> operands;
-  for (auto [index, parameter] : llvm::enumerate(parameters.take_front(count)))
-    operands.push_back(bind(emit, parameter, context, arguments, index,
-                            emit.constantSizes(parameter.type.getShape())));
+  Value context = given[0];
+  Value table = emit.allocate(
+      llvm::sum_of(llvm::map_range(parameters, [](const Parameter &parameter) {
+        return bytesInTable(parameter.type);
+      })));
+  auto declare = [&](MemRefType type, Value shape) {
+    return emit.describeType(
+        type, shape,
+        type.getLayout().isIdentity()
+            ? emit.null()
+            : emit.constantSizes(type.getStridesAndOffset().first));
+  };
+  // Integers have no `declared`.
+  auto bind = [&](const Parameter &parameter, Value declared) {
+    Value name = emit.constantString(parameter.name),
+          slot = emit.at(table, parameter.offset);
+    Value tensor = emit.at(given[1 + parameter.isResult],
+                           parameter.index * sizeof(DLTensor));
+    emit.returnOnFailure(
+        declared
+            ? emit.callRuntime("sparseAttnBindTensor",
+                               {context, name, declared, tensor,
+                                emit.integer(parameter.isResult, 1), slot})
+            : emit.callRuntime(
+                  "sparseAttnBindInteger",
+                  {name, tensor,
+                   emit.integer(
+                       emit.convertType(parameter.type).getIntOrFloatBitWidth(),
+                       32),
+                   slot}));
+  };
 
-  ValueRange sizes = func::CallOp::create(emit, shapes, operands).getResults();
-  for (auto [index, parameter] :
-       llvm::enumerate(parameters.drop_front(count))) {
-    size_t rank = parameter.type.getRank();
-    Value shape = emit.allocate(rank * sizeof(int64_t));
-    for (size_t i = 0; i < rank; ++i)
-      emit.store(emit.toLLVM(sizes[i]), shape, i * sizeof(int64_t));
-    sizes = sizes.drop_front(rank);
-    operands.push_back(bind(emit, parameter, context, results, index, shape));
+  auto isArgument = [](const Parameter &parameter) {
+    return !parameter.isResult;
+  };
+  DenseMap<Type, Value> declarations;
+  for (const Parameter &argument : parameters.take_while(isArgument)) {
+    Value &declared = declarations[argument.type];
+    if (auto type = dyn_cast<MemRefType>(argument.type); type && !declared)
+      declared = declare(type, emit.constantSizes(type.getShape()));
+    bind(argument, declared);
   }
-  operands.push_back(
-      bindArena(emit, context,
-                cast<MemRefType>(body.getArgumentTypes()[operands.size()])));
-  operands.push_back(context);
+
+  ValueRange sizes = func::CallOp::create(emit, shapes, table).getResults();
+  for (const Parameter &result : parameters.drop_while(isArgument)) {
+    auto type = cast<MemRefType>(result.type);
+    bind(result,
+         declare(type, emit.storeSizes(sizes.take_front(type.getRank()))));
+    sizes = sizes.drop_front(type.getRank());
+  }
+  SmallVector<Value> operands = given;
+  operands.push_back(table);
   func::ReturnOp::create(
       emit, func::CallOp::create(emit, body, operands).getResults());
 }
@@ -152,17 +178,23 @@ static DictionaryAttr getSignature(Builder &builder, StringRef name,
 }
 
 LogicalResult sparse_attn::emitEntry(ModuleSymbols &symbols, StringRef name,
-                                     func::FuncOp body, func::FuncOp shapes,
-                                     const llvm::BitVector &written) {
-  FailureOr<SmallVector<Parameter>> parameters =
-      getParameters(body, shapes.getNumArguments(), written);
-  if (failed(parameters))
-    return failure();
+                                     ArrayRef<Parameter> parameters,
+                                     func::FuncOp body, func::FuncOp shapes) {
+  std::string symbol = ("sparse_attn_" + name).str();
+  for (StringRef suffix : {"", "_workspace_size"})
+    if (symbols.table.lookup(symbol + suffix.str()))
+      return emitError(body.getLoc(), "the C entry '")
+             << symbol << suffix
+             << "' has the name of another function: rename one";
   Builder builder(body);
   Type pointer = builder.getType<LLVM::LLVMPointerType>();
+  unsigned arguments = shapes.getNumArguments();
+  RuntimeEmitter sizing(symbols, shapes);
+  readFromTable(sizing, shapes, parameters.take_front(arguments),
+                appendArgument(shapes, pointer));
   func::FuncOp program = addFunction(symbols, body, name + ".program",
                                      {pointer, pointer, pointer});
-  emitProgram({symbols, program}, program.getArguments(), *parameters, body,
+  emitProgram({symbols, program}, program.getArguments(), parameters, body,
               shapes);
   for (func::FuncOp function : {body, shapes, program}) {
     function.setPrivate();
@@ -171,15 +203,20 @@ LogicalResult sparse_attn::emitEntry(ModuleSymbols &symbols, StringRef name,
         builder.getAttr<LLVM::LinkageAttr>(LLVM::Linkage::Internal));
   }
 
-  func::FuncOp entry = addFunction(symbols, program, "sparse_attn_" + name,
-                                   {pointer, pointer, pointer});
-  entry->setDiscardableAttr(SparseAttnDialect::kSignatureAttr,
-                            getSignature(builder, name, *parameters));
-  RuntimeEmitter emit(symbols, entry);
-  SmallVector<Value> operands = {emit.toLLVM(func::ConstantOp::create(
-      emit, program.getFunctionType(), program.getName()))};
-  llvm::append_range(operands, entry.getArguments());
-  func::ReturnOp::create(emit,
-                         emit.callRuntime("sparseAttnRunProgram", operands));
+  // The runtime takes the program, and then what the export was given.
+  auto addExport = [&](StringRef suffix, StringRef runtime, size_t pointers) {
+    func::FuncOp function = addFunction(symbols, program, symbol + suffix,
+                                        SmallVector<Type>(pointers, pointer));
+    RuntimeEmitter emit(symbols, function);
+    SmallVector<Value> operands = {emit.toLLVM(func::ConstantOp::create(
+        emit, program.getFunctionType(), program.getName()))};
+    llvm::append_range(operands, function.getArguments());
+    func::ReturnOp::create(emit, emit.callRuntime(runtime, operands));
+    return function;
+  };
+  addExport("_workspace_size", "sparseAttnQueryProgram", 4);
+  addExport("", "sparseAttnRunProgram", 3)
+      ->setDiscardableAttr(SparseAttnDialect::kSignatureAttr,
+                           getSignature(builder, name, parameters));
   return success();
 }

@@ -1,11 +1,13 @@
 //===- LowerToRuntime.cpp - Ops as calls of the C ABI ---------------------===//
 
 #include "Buffers.h"
-#include "RuntimeEmitter.h"
+#include "Entry.h"
 #include "SparseAttn/Transforms/Passes.h"
 #include "Utils.h"
+#include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/IR/Matchers.h"
 
 namespace sparse_attn {
 #define GEN_PASS_DEF_LOWERTORUNTIMEPASS
@@ -20,16 +22,33 @@ namespace {
 /// Lowers the ops of one planned function.
 class BodyLowering {
 public:
-  BodyLowering(ModuleSymbols &symbols, func::FuncOp function)
-      : emit(symbols, function) {
-    (void)function.insertArgument(function.getNumArguments(),
-                                  emit.getPointerType(), {}, function.getLoc());
+  BodyLowering(ModuleSymbols &symbols, func::FuncOp function,
+               ArrayRef<Parameter> parameters)
+      : emit(symbols, function), function(function), parameters(parameters),
+        arena(function.getArguments().back()) {
+    Value given = appendArgument(function, emit.getPointerType());
+    for (Value *pointer : {&lists[0], &lists[1], &table})
+      *pointer = appendArgument(function, emit.getPointerType());
     function.setType(
         emit.getFunctionType(function.getArgumentTypes(), emit.getI32Type()));
     // Each call gets its own offset into the workspace, so work on a copy.
-    context = emit.allocateCopy(function.getArguments().back(),
-                                sizeof(SparseAttnContext));
+    context = emit.allocate(sizeof(SparseAttnContext));
+    emit.copy(context, given, sizeof(SparseAttnContext));
     arenaOffset = emit.load(emit.getI64Type(), context, kOffsetField);
+    workspace = emit.load(emit.getPointerType(), context,
+                          offsetof(SparseAttnContext, workspace));
+  }
+
+  /// Leaves the function with only the arguments that the entry passes.
+  void finish() {
+    for (Block &block : llvm::reverse(function.getBody()))
+      for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
+        if (isOpTriviallyDead(&op))
+          op.erase();
+    emit.setLoc(function.getLoc());
+    arena.replaceAllUsesWith(describeArena());
+    (void)function.eraseArgument(parameters.size());
+    readFromTable(emit, function, parameters, table);
   }
 
   LogicalResult lower(Operation *op) {
@@ -39,11 +58,12 @@ public:
       op->setOperands(emit.integer(SparseAttnSuccess, 32));
       return success();
     }
-    if (auto check = dyn_cast<cf::AssertOp>(op))
+    auto check = dyn_cast<cf::AssertOp>(op);
+    if (check && !matchPattern(check.getArg(), m_One()))
       emit.returnOnFailure(emit.callRuntime(
           "sparseAttnAssert",
           {check.getArg(), emit.constantString(check.getMsg())}));
-    else if (failed(lowerCall(cast<RuntimeOp>(op))))
+    if (!check && failed(lowerCall(cast<RuntimeOp>(op))))
       return failure();
     op->erase();
     return success();
@@ -57,34 +77,80 @@ private:
     OperandRange scratch = op.getScratchMutable();
     if (scratch.empty())
       return op.emitOpError("has no 'scratch', though its function is planned");
-    for (Value operand : op->getOperands()) {
-      if (isa<PolicyType>(operand.getType()) && !resolvePolicy(operand))
-        return op.emitOpError("must have a policy made of policy ops, but part "
-                              "of it is known only at run time");
-      if (auto type = dyn_cast<MemRefType>(operand.getType());
-          type && !emit.getDescriptorType(type))
-        return op.emitOpError("must have strided memrefs, but has ") << type;
-    }
 
     RuntimeCall call = op.getRuntimeCall();
-    Value args = emit.allocateCopy(emit.constantWords(call.getWords()),
-                                   call.getWords().size() * sizeof(int32_t));
-    for (auto [offset, buffer] : call.getTensors()) {
-      Value &tensor = tensors[buffer];
-      if (!tensor)
-        tensor = emit.describeBuffer(buffer, context);
-      emit.store(tensor, args, offset);
-    }
+    size_t bytes = call.getWords().size() * sizeof(int32_t);
+    Value &args = argsOfSize[bytes];
+    if (!args)
+      args = emit.allocate(bytes);
+    emit.copy(args, emit.constantWords(call.getWords()), bytes);
+    for (auto [offset, buffer] : call.getTensors())
+      emit.store(describe(stripCasts(buffer)), args, offset);
     emit.store(LLVM::AddOp::create(emit, arenaOffset, emit.toLLVM(scratch[1])),
                context, kOffsetField);
     emit.returnOnFailure(emit.callRuntime(call.getFunction(), {context, args}));
     return success();
   }
 
+  Value describeArena() {
+    emit.setInsertionPointToStart(&function.front());
+    Value given = function.getArgument(parameters.size() + 1);
+    Value skipped = emit.load(emit.getI64Type(), given, kOffsetField);
+    Value start =
+        LLVM::GEPOp::create(emit, emit.getPointerType(), emit.getI8Type(),
+                            emit.load(emit.getPointerType(), given,
+                                      offsetof(SparseAttnContext, workspace)),
+                            skipped);
+    Value bytes = LLVM::SubOp::create(
+        emit,
+        emit.load(emit.getI64Type(), given,
+                  offsetof(SparseAttnContext, workspace_bytes)),
+        skipped);
+    auto descriptor = MemRefDescriptor::poison(
+        emit, emit.getLoc(), emit.convertType(arena.getType()));
+    descriptor.setAllocatedPtr(emit, emit.getLoc(), start);
+    descriptor.setAlignedPtr(emit, emit.getLoc(), start);
+    descriptor.setConstantOffset(emit, emit.getLoc(), 0);
+    descriptor.setSize(emit, emit.getLoc(), 0, bytes);
+    descriptor.setConstantStride(emit, emit.getLoc(), 0, 1);
+    return emit.fromLLVM(descriptor, arena.getType());
+  }
+
+  /// Parameters and intermediates need no descriptor, which saves most of the
+  /// time to compile.
+  Value describe(Value buffer) {
+    if (auto argument = dyn_cast<BlockArgument>(buffer);
+        argument && argument.getOwner() == &function.front() &&
+        argument != arena) {
+      const Parameter &parameter = parameters[argument.getArgNumber()];
+      return emit.at(lists[parameter.isResult],
+                     parameter.index * sizeof(DLTensor));
+    }
+    Value &tensor = tensors[buffer];
+    if (tensor)
+      return tensor;
+    // There it comes before each use.
+    OpBuilder::InsertionGuard guard(emit);
+    emit.setInsertionPointAfterValue(buffer);
+    auto view = buffer.getDefiningOp<memref::ViewOp>();
+    if (!view || view.getSource() != arena)
+      return tensor = emit.describeBuffer(buffer);
+    tensor = emit.describeType(
+        view.getType(), emit.storeSizes(buildShape(emit, view)), emit.null());
+    emit.locate(tensor, workspace,
+                LLVM::AddOp::create(emit, arenaOffset,
+                                    emit.toLLVM(view.getByteShift())));
+    return tensor;
+  }
+
   RuntimeEmitter emit;
-  Value context, arenaOffset;
-  /// Runtime ops are in straight-line code, so each dominates the later ones.
+  func::FuncOp function;
+  ArrayRef<Parameter> parameters;
+  /// `lists` are the caller's arguments and results.
+  Value arena, lists[2], table;
+  Value context, workspace, arenaOffset;
   DenseMap<Value, Value> tensors;
+  DenseMap<size_t, Value> argsOfSize;
 };
 
 } // namespace
@@ -103,21 +169,34 @@ static LogicalResult lowerFunction(ModuleSymbols &symbols,
   function.setName(name + ".body");
   symbols.table.insert(function);
 
-  llvm::BitVector written = findWrittenArguments(function);
+  StructEmitter checker(function.getLoc(), OpBuilder(function),
+                        symbols.converter);
+  if (function
+          .walk([&](RuntimeOp op) {
+            return WalkResult(checker.verifyCallable(op));
+          })
+          .wasInterrupted())
+    return failure();
+  FailureOr<SmallVector<Parameter>> parameters =
+      getParameters(function, shapes.getNumArguments());
+  if (failed(parameters))
+    return failure();
   SmallVector<Operation *> ops;
   function.walk([&](Operation *op) {
     if (isa<RuntimeOp, cf::AssertOp, func::ReturnOp>(op))
       ops.push_back(op);
   });
-  BodyLowering lowering(symbols, function);
-  for (Operation *op : ops) {
+  BodyLowering lowering(symbols, function, *parameters);
+  // Each call splits its block, which is cheap only near the end.
+  for (Operation *op : llvm::reverse(ops)) {
     if (op->getParentOp() != function)
       return op->emitOpError("must be directly in its function, but is in '")
              << op->getParentOp()->getName() << "'";
     if (failed(lowering.lower(op)))
       return failure();
   }
-  return emitEntry(symbols, name, function, shapes, written);
+  lowering.finish();
+  return emitEntry(symbols, name, *parameters, function, shapes);
 }
 
 namespace {

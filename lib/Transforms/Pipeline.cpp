@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Extensions.h"
 #include "SparseAttn/Dialect/Dialect.h"
 #include "SparseAttn/Transforms/Passes.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
@@ -36,20 +37,33 @@
 using namespace mlir;
 using namespace sparse_attn;
 
-void sparse_attn::buildPipeline(OpPassManager &manager, bool optimize,
-                                bool remarks) {
-  manager.addPass(createInlinerPass({}, [](OpPassManager &) {}));
-  manager.addPass(createSymbolDCEPass());
+void sparse_attn::buildOptimizationPipeline(OpPassManager &manager,
+                                            const PipelineOptions &options) {
+  manager.addPass(createImportStablehloPass());
   manager.addPass(createDecomposePass());
-  if (optimize) {
+  if (options.optimize) {
     manager.addPass(createFoldRetentionPass());
-    manager.addPass(createFuseGatherPass({remarks}));
+    manager.addPass(createFuseGatherPass({options.remarks}));
+    manager.addPass(createShareSelectionsPass());
   }
   manager.addPass(createPackSelectionPass());
-  manager.addPass(createSelectDispatchPass({remarks}));
+  manager.addPass(createSelectDispatchPass({options.remarks}));
+}
+
+void sparse_attn::buildPlanningPipeline(OpPassManager &manager,
+                                        const PipelineOptions &options) {
+  // The inliner leaves alone what it does not know, so custom calls go first.
+  manager.addPass(createImportStablehloPass());
+  manager.addPass(createInlinerPass({}, [](OpPassManager &) {}));
+  manager.addPass(createSymbolDCEPass());
+  buildOptimizationPipeline(manager, options);
   manager.addPass(createBufferizePass());
   manager.addPass(createPlanWorkspacePass());
+}
 
+void sparse_attn::buildPipeline(OpPassManager &manager,
+                                const PipelineOptions &options) {
+  buildPlanningPipeline(manager, options);
   // A slice or a cast that does not fit its operand becomes a failing status.
   manager.addPass(createGenerateRuntimeVerificationPass());
   manager.addPass(createCSEPass());
@@ -65,12 +79,18 @@ void sparse_attn::buildPipeline(OpPassManager &manager, bool optimize,
   manager.addPass(createReconcileUnrealizedCastsPass());
 }
 
-void sparse_attn::registerDialects(DialectRegistry &registry) {
-  registry.insert<SparseAttnDialect, affine::AffineDialect, arith::ArithDialect,
+void sparse_attn::registerDialect(DialectRegistry &registry) {
+  registry.insert<SparseAttnDialect>();
+  registerAsyncModel(registry);
+  registerBufferizationModels(registry);
+  registerConvertToLLVMInterface(registry);
+}
+
+void sparse_attn::registerPipelineDialects(DialectRegistry &registry) {
+  registry.insert<affine::AffineDialect, arith::ArithDialect,
                   bufferization::BufferizationDialect, cf::ControlFlowDialect,
                   func::FuncDialect, LLVM::LLVMDialect, memref::MemRefDialect,
                   scf::SCFDialect, tensor::TensorDialect>();
-  registerBufferizationModels(registry);
   arith::registerBufferizableOpInterfaceExternalModels(registry);
   bufferization::func_ext::registerBufferizableOpInterfaceExternalModels(
       registry);
@@ -86,22 +106,33 @@ namespace {
 #define GEN_PASS_REGISTRATION
 #include "SparseAttn/Transforms/Passes.h.inc"
 
-struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
-  Option<bool> optimize{*this, "optimize", llvm::cl::init(true),
-                        llvm::cl::desc("Fold policies and fuse ops")};
+struct Flags : PassPipelineOptions<Flags> {
+  Option<bool> optimize{
+      *this, "optimize", llvm::cl::init(true),
+      llvm::cl::desc("Fold policies, fuse ops and share selections")};
   Option<bool> remarks{
       *this, "remarks", llvm::cl::init(false),
       llvm::cl::desc("Give the reasons for variants and fusions")};
 };
 } // namespace
 
-void sparse_attn::registerPasses() {
-  registerSparseAttnPasses();
-  registerCanonicalizerPass();
-  registerCSEPass();
-  PassPipelineRegistration<PipelineOptions>(
-      "sparse-attn-pipeline", "Lower a program to the LLVM dialect",
-      [](OpPassManager &manager, const PipelineOptions &options) {
-        buildPipeline(manager, options.optimize, options.remarks);
+static void registerPipeline(StringRef name, StringRef summary,
+                             void (*build)(OpPassManager &,
+                                           const PipelineOptions &)) {
+  PassPipelineRegistration<Flags>(
+      name, summary, [build](OpPassManager &manager, const Flags &flags) {
+        build(manager, {flags.optimize, flags.remarks});
       });
+}
+
+void sparse_attn::registerPasses() {
+  // A second registration of a pipeline would be fatal.
+  if (PassPipelineInfo::lookup("sparse-attn-pipeline"))
+    return;
+  registerSparseAttnPasses();
+  registerPipeline("sparse-attn-optimize",
+                   "Run the steps on tensors, in any module",
+                   buildOptimizationPipeline);
+  registerPipeline("sparse-attn-pipeline",
+                   "Lower a program to the LLVM dialect", buildPipeline);
 }

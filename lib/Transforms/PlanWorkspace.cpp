@@ -3,8 +3,8 @@
 #include "Buffers.h"
 #include "SparseAttn/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/IR/IRMapping.h"
-#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace sparse_attn {
 #define GEN_PASS_DEF_PLANWORKSPACEPASS
@@ -16,24 +16,22 @@ using namespace sparse_attn;
 
 static constexpr int64_t kSlotAlignment = 256;
 
-/// Folds the function, which resolves the sizes of allocations to those of the
-/// arguments, and erases what that leaves unused.
-static void foldSizes(func::FuncOp function) {
-  (void)applyPatternsGreedily(function, FrozenRewritePatternSet());
-}
-
-/// Moves all that depends on the arguments alone to the top, and returns the
-/// first op after it.
-static Operation *hoistSizes(Block &body) {
+/// Moves all that needs no buffer of the block's own to its top, and returns
+/// the first op after it. Fails unless that has the size of each allocation.
+static FailureOr<Operation *> hoistSizes(Block &block) {
   DenseSet<Operation *> hoisted;
+  auto isEarly = [&](Value value) {
+    Operation *op = value.getDefiningOp();
+    return !op || op->getBlock() != &block || hoisted.contains(op);
+  };
   Operation *rest = nullptr;
-  for (Operation &op : llvm::make_early_inc_range(body)) {
-    bool movable = isMemoryEffectFree(&op) && &op != body.getTerminator() &&
-                   llvm::all_of(op.getOperands(), [&](Value operand) {
-                     return isa<BlockArgument>(operand) ||
-                            hoisted.contains(operand.getDefiningOp());
-                   });
-    if (movable) {
+  for (Operation &op : llvm::make_early_inc_range(block)) {
+    bool hasEarlyOperands = llvm::all_of(op.getOperands(), isEarly);
+    if (isa<memref::AllocOp>(op) && !hasEarlyOperands)
+      return op.emitOpError("must have a size that follows from the shapes and "
+                            "integers that its function takes");
+    if (hasEarlyOperands && !op.getNumRegions() && isMemoryEffectFree(&op) &&
+        &op != block.getTerminator()) {
       hoisted.insert(&op);
       if (rest)
         op.moveBefore(rest);
@@ -42,18 +40,6 @@ static Operation *hoistSizes(Block &body) {
     }
   }
   return rest;
-}
-
-static SmallVector<Value> buildShape(OpBuilder &builder,
-                                     memref::AllocOp alloc) {
-  SmallVector<Value> shape;
-  auto dynamicSize = alloc.getDynamicSizes().begin();
-  for (int64_t size : alloc.getType().getShape())
-    shape.push_back(
-        ShapedType::isDynamic(size)
-            ? *dynamicSize++
-            : arith::ConstantIndexOp::create(builder, alloc.getLoc(), size));
-  return shape;
 }
 
 /// Builds the function that returns the sizes of all results, in order.
@@ -84,13 +70,6 @@ static func::FuncOp buildResultShapes(func::FuncOp function, Operation *rest,
   return shapes;
 }
 
-static Value appendArgument(func::FuncOp function, Type type,
-                            DictionaryAttr attributes = {}) {
-  (void)function.insertArgument(function.getNumArguments(), type, attributes,
-                                function.getLoc());
-  return function.getArguments().back();
-}
-
 static void moveResultsToArguments(func::FuncOp function,
                                    ArrayRef<memref::AllocOp> results) {
   for (unsigned index = 0; index < results.size(); ++index)
@@ -103,40 +82,24 @@ static void moveResultsToArguments(func::FuncOp function,
 
 namespace {
 
-/// Sizes are known only at run time, so the arena is a row of slots, each as
-/// large as the largest buffer that it ever holds.
+/// Sizes are known only at run time, so the part of the arena that one block
+/// has is a row of slots, each as large as the largest buffer that it ever
+/// holds.
 class Arena {
 public:
   /// Sizes and offsets are built at `builder`.
-  Arena(OpBuilder builder, Location loc) : builder(builder), loc(loc) {}
-
-  /// Takes lifetimes in order of first use.
-  void place(Lifetime lifetime) {
-    MemRefType type = lifetime.alloc.getType();
-    // Buffers of one type are likely of one size, as in the layers of a model.
-    auto isFree = [&](const Slot &slot) {
-      return slot.lifetimes.back().last < lifetime.first;
-    };
-    Slot *slot = llvm::find_if(slots, [&](Slot &candidate) {
-      return isFree(candidate) &&
-             candidate.lifetimes.back().alloc.getType() == type;
-    });
-    if (slot == slots.end())
-      slot = llvm::find_if(slots, isFree);
-    if (slot == slots.end())
-      slot = &slots.emplace_back(Slot{constant(0), {}});
-
-    Value bytes = constant(type.getElementTypeBitWidth() / 8);
-    for (Value size : buildShape(builder, lifetime.alloc))
-      bytes = apply<arith::MulIOp>(bytes, size);
-    slot->bytes = apply<arith::MaxUIOp>(slot->bytes, bytes);
-    slot->lifetimes.push_back(lifetime);
+  Arena(OpBuilder builder, Location loc, const BlockUses &uses)
+      : builder(builder), loc(loc) {
+    for (Value buffer : llvm::make_first_range(uses.intermediates))
+      ++toCome[buffer.getType()];
+    for (const Lifetime &lifetime : llvm::make_second_range(uses.intermediates))
+      place(lifetime);
   }
 
-  /// Turns the buffers into views of `arena`, and gives each op its scratch.
-  void commit(Value arena, ArrayRef<RuntimeOp> ops) {
-    Value offset = constant(0);
-    SmallVector<Value> scratchOffsets(ops.size(), offset);
+  /// Turns the buffers into views of `arena`, from `offset` on. Returns where
+  /// the free part starts at each of the block's steps.
+  SmallVector<Value> commit(Value arena, Value offset, size_t steps) {
+    SmallVector<Value> scratchOffsets(steps, offset);
     for (const Slot &slot : slots) {
       Value padded = apply<arith::AndIOp>(
           apply<arith::AddIOp>(slot.bytes, constant(kSlotAlignment - 1)),
@@ -151,8 +114,7 @@ public:
       }
       offset = end;
     }
-    for (auto [op, scratchOffset] : llvm::zip_equal(ops, scratchOffsets))
-      RuntimeOp(op).getScratchMutable().assign({arena, scratchOffset});
+    return scratchOffsets;
   }
 
 private:
@@ -160,6 +122,34 @@ private:
     Value bytes;
     SmallVector<Lifetime> lifetimes;
   };
+
+  /// Takes lifetimes in order of first use.
+  void place(Lifetime lifetime) {
+    MemRefType type = lifetime.alloc.getType();
+    // Buffers of one type are likely of one size, as in the layers of a model.
+    // So a slot stays with its type while more of that are to come.
+    auto isFree = [&](const Slot &slot) {
+      return slot.lifetimes.back().last < lifetime.first;
+    };
+    Slot *slot = llvm::find_if(slots, [&](Slot &candidate) {
+      return isFree(candidate) &&
+             candidate.lifetimes.back().alloc.getType() == type;
+    });
+    if (slot == slots.end())
+      slot = llvm::find_if(slots, [&](Slot &candidate) {
+        return isFree(candidate) &&
+               !toCome[candidate.lifetimes.back().alloc.getType()];
+      });
+    if (slot == slots.end())
+      slot = &slots.emplace_back(Slot{constant(0), {}});
+
+    Value bytes = constant(type.getElementTypeBitWidth() / 8);
+    for (Value size : buildShape(builder, lifetime.alloc))
+      bytes = apply<arith::MulIOp>(bytes, size);
+    slot->bytes = apply<arith::MaxUIOp>(slot->bytes, bytes);
+    slot->lifetimes.push_back(lifetime);
+    --toCome[type];
+  }
 
   Value constant(int64_t value) {
     return arith::ConstantIndexOp::create(builder, loc, value);
@@ -172,40 +162,61 @@ private:
   OpBuilder builder;
   Location loc;
   SmallVector<Slot> slots;
+  DenseMap<Type, int> toCome;
 };
 
 } // namespace
+
+/// `rest` is the first op of its block after the sizes.
+static LogicalResult planBlock(Operation *rest, BufferUses &uses, Value memory,
+                               Value offset) {
+  BlockUses &block = uses.blocks.at(rest->getBlock());
+  Arena arena(OpBuilder(rest), rest->getParentOp()->getLoc(), block);
+  SmallVector<Value> offsets = arena.commit(memory, offset, block.steps.size());
+  for (auto [step, free] : llvm::zip_equal(block.steps, offsets)) {
+    if (auto op = dyn_cast<RuntimeOp>(step))
+      op.getScratchMutable().assign({memory, free});
+    for (Region &region : step->getRegions()) {
+      if (region.empty() || !uses.blocks.contains(&region.front()))
+        continue;
+      FailureOr<Operation *> inner = hoistSizes(region.front());
+      if (failed(inner) || failed(planBlock(*inner, uses, memory, free)))
+        return failure();
+    }
+  }
+  return success();
+}
 
 static LogicalResult plan(func::FuncOp function, SymbolTable &symbols) {
   if (!SymbolTable::symbolKnownUseEmpty(function, symbols.getOp()))
     return function.emitOpError("has sparse_attn ops, so its callers must "
                                 "inline it, but one still refers to it");
   foldSizes(function);
+  if (failed(resolveYieldedBuffers(function)))
+    return failure();
+  foldSizes(function);
+  forwardCopies(function);
   FailureOr<BufferUses> uses = BufferUses::get(function);
   if (failed(uses))
     return failure();
   function.walk([](memref::DeallocOp op) { op.erase(); });
-  Operation *rest = hoistSizes(function.front());
-  for (auto alloc : function.getOps<memref::AllocOp>())
-    for (Value size : alloc.getDynamicSizes())
-      if (Operation *op = size.getDefiningOp();
-          op && !op->isBeforeInBlock(rest))
-        return alloc.emitOpError(
-            "must have a size that follows from the shapes "
-            "of the function's arguments");
+  FailureOr<Operation *> rest = hoistSizes(function.front());
+  if (failed(rest))
+    return failure();
 
   StringAttr shapes =
-      symbols.insert(buildResultShapes(function, rest, uses->results),
+      symbols.insert(buildResultShapes(function, *rest, uses->results),
                      std::next(function->getIterator()));
   function->setDiscardableAttr(SparseAttnDialect::kResultShapesAttr,
                                FlatSymbolRefAttr::get(shapes));
-  OpBuilder builder(rest);
-  Arena arena(builder, function.getLoc());
-  for (const Lifetime &lifetime : uses->intermediates)
-    arena.place(lifetime);
-  auto arenaType = MemRefType::get({ShapedType::kDynamic}, builder.getI8Type());
   moveResultsToArguments(function, uses->results);
-  arena.commit(appendArgument(function, arenaType), uses->ops);
+  OpBuilder builder(*rest);
+  Value memory = appendArgument(
+      function, MemRefType::get({ShapedType::kDynamic}, builder.getI8Type()));
+  if (failed(planBlock(
+          *rest, *uses, memory,
+          arith::ConstantIndexOp::create(builder, function.getLoc(), 0))))
+    return failure();
   foldSizes(function);
   return success();
 }

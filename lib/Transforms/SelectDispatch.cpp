@@ -12,15 +12,6 @@ namespace sparse_attn {
 using namespace mlir;
 using namespace sparse_attn;
 
-/// The nearest enclosing op that names a target decides.
-static Target getTarget(Operation *op) {
-  for (; op; op = op->getParentOp())
-    if (auto target =
-            op->getAttrOfType<TargetAttr>(SparseAttnDialect::kTargetAttr))
-      return {target.getMultiprocessors(), target.getMaxClusterSize()};
-  return {};
-}
-
 template <typename TopKOp>
 static TopKChoice choose(TopKOp op, const Target &target) {
   ArrayRef<int64_t> shape =

@@ -21,6 +21,8 @@ _DTYPES = {
     **{f"u{bits}": getattr(torch, f"uint{bits}") for bits in (8, 16, 32, 64)},
 }
 
+_READ, _WRITTEN, _INTEGER = range(3)
+
 # A graph names a program by a digest of its source, which also suits PyTorch's caches on disk.
 _PROGRAMS: weakref.WeakValueDictionary[str, "Program"] = weakref.WeakValueDictionary()
 
@@ -30,7 +32,7 @@ class CompileError(ValueError):
 
 
 class Program:
-    """A compiled function. Call it with tensors, by position or by their `sparse_attn.name`.
+    """A compiled function. Call it with tensors and integers, by position or `sparse_attn.name`.
 
     It returns its one result, or a tuple of them. A cache that it updates changes in place, and is
     no result. The keywords `out` (a tensor for each result) and `validate` are as in
@@ -40,8 +42,11 @@ class Program:
     def __init__(self, compiled: _binding.JitProgram, digest: str) -> None:
         self._compiled, self._digest = compiled, digest
         self._dtypes = [_DTYPES[dtype] for _, dtype, _ in compiled.results]
-        self._written = [written for _, _, written in compiled.arguments]
-        self._registered = _register_program(len(self._dtypes), any(self._written))
+        self._kinds = [
+            _INTEGER if dtype == "int" else _WRITTEN if written else _READ
+            for _, dtype, written in compiled.arguments
+        ]
+        self._registered = _register_program(len(self._dtypes), _WRITTEN in self._kinds)
         self.name = compiled.name
         self.argument_names = tuple(name for name, _, _ in compiled.arguments)
         self.result_names = tuple(name for name, _, _ in compiled.results)
@@ -50,7 +55,7 @@ class Program:
         arguments, results = ", ".join(self.argument_names), ", ".join(self.result_names)
         return f"<Program {self.name}({arguments}) -> ({results})>"
 
-    def __call__(self, /, *given: Tensor, **named: Any) -> Any:
+    def __call__(self, /, *given: Tensor | int, **named: Any) -> Any:
         names = self.argument_names[len(given) :]
         missing = [name for name in names if name not in named]
         unknown = [name for name in named if name not in (*names, "out", "validate")]
@@ -70,20 +75,22 @@ class Program:
             outputs = self._allocate(arguments) if outputs is None else outputs
             self._compiled.run(outputs, arguments, validate)
         else:
-            read = [x for i, x in enumerate(arguments) if not self._written[i]]
-            written = [x for i, x in enumerate(arguments) if self._written[i]]
-            results = as_list(self._registered(self._digest, read, written, validate))
+            lists = [
+                [x for i, x in enumerate(arguments) if self._kinds[i] == kind]
+                for kind in (_READ, _WRITTEN, _INTEGER)
+            ]
+            results = as_list(self._registered(self._digest, validate, *lists))
             outputs = results if outputs is None else list(map(copy_into, outputs, results))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def _allocate(self, arguments: Sequence[Tensor], fake: bool = False) -> list[Tensor]:
+    def _allocate(self, arguments: Sequence[Tensor | int], fake: bool = False) -> list[Tensor]:
         if fake:
             shapes = self._compiled.result_shapes_for(
-                [[int(n) for n in x.shape] for x in arguments]
+                [[int(n) for n in (x.shape if isinstance(x, Tensor) else [x])] for x in arguments]
             )
         else:
             shapes = self._compiled.result_shapes(arguments)
-        device = arguments[0].device
+        device = next(x.device for x in arguments if isinstance(x, Tensor))
         return [
             torch.empty(shape, dtype=dtype, device=device)
             for shape, dtype in zip(shapes, self._dtypes, strict=True)
@@ -94,23 +101,23 @@ class Program:
 def _register_program(results: int, writes: bool) -> Callable[..., Any]:
     """PyTorch traces an op that writes its arguments only if its schema counts its results."""
 
-    def find(digest: str, *lists: list[Tensor]) -> tuple[Program, list[Tensor]]:
-        program, sources = _PROGRAMS[digest], [iter(tensors) for tensors in lists]
-        return program, [next(sources[written]) for written in program._written]
+    def find(digest: str, lists: Sequence[list[Any]]) -> tuple[Program, list[Any]]:
+        program, sources = _PROGRAMS[digest], [iter(values) for values in lists]
+        return program, [next(sources[kind]) for kind in program._kinds]
 
-    def run(digest: str, read: list[Tensor], written: list[Tensor], validate: bool) -> list[Tensor]:
-        program, arguments = find(digest, read, written)
+    def run(digest: str, validate: bool, *lists: list[Any]) -> list[Tensor]:
+        program, arguments = find(digest, lists)
         outputs = program._allocate(arguments)
         program._compiled.run(outputs, arguments, validate)
         return outputs
 
-    def fake(digest: str, read: list[Tensor], written: list[Tensor], _: bool) -> list[Tensor]:
+    def fake(digest: str, validate: bool, *lists: list[Any]) -> list[Tensor]:
         # Compiled code sizes the results, so a graph is specialised on the arguments' shapes.
-        program, arguments = find(digest, read, written)
+        program, arguments = find(digest, lists)
         return program._allocate(arguments, fake=True)
 
     name, alias = ("update", "(a!)") if writes else ("run", "")
-    arguments = f"str digest, Tensor[] read, Tensor{alias}[] written, bool validate"
+    arguments = f"str digest, bool validate, Tensor[] read, Tensor{alias}[] written, int[] integers"
     schema = f"({arguments}) -> ({', '.join(['Tensor'] * results)})"
     return register(f"{name}_program_{results}", schema, run, fake)
 
@@ -124,7 +131,7 @@ def compile(
         source: MLIR text or bytecode, or the path of a file that holds it. A string is a path
             if it ends in ".mlir" or ".mlirbc" and is one line.
         entry: The function to compile, if there are several.
-        optimize: Fold policies and fuse ops. That can change only how decode rounds.
+        optimize: Fold policies, fuse ops and share selections. That can change only how decode rounds.
 
     Raises:
         CompileError: The program is not valid.

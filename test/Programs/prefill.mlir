@@ -5,7 +5,7 @@
 // RUN: sparse-run %s --entry scores --output %t --input %vectors/scores_chunk.safetensors
 // RUN: %compare %t result0 %vectors/scores_chunk.safetensors
 
-// RUN: not sparse-run %s --output %t --input %t 2>&1 | FileCheck %s
+// RUN: not sparse-run %s --output %t.out --input %t 2>&1 | FileCheck %s
 // CHECK: the entry must be named, since there are several: alibi, masked, scores
 
 // Static shapes, f16 and i64.

@@ -141,6 +141,12 @@ TEST_P(CacheTest, AppendRestoresTheCacheAndItsSummaries) {
     BatchShape shape = randomDecodeShape(random, 300);
     if (seed % 3 == 0)
       shape.requests[0].queries = uniform(random, 0, 300);
+    // The GPU searches 32 requests at a time.
+    if (seed % 10 == 2)
+      for (int more = seed == 2 ? 1100 : 40; more > 0; --more)
+        shape.requests.push_back({more % 3, 2});
+    if (seed == 2)
+      shape.pageSize = 5;
     if (seed % 5 == 1) {
       shape.paddingTokens = 0;
       for (RequestLengths &request : shape.requests)

@@ -2,7 +2,8 @@
 
 !q = tensor<?x?x?xbf16>
 !cache = tensor<?x8x16x?xbf16>
-!tables = tensor<?x?xi32>
+!tables = tensor<?x8192xi32>
+!open = tensor<?x?xi32>
 !lens = tensor<?xi32>
 !one = tensor<1xi32>
 !eight = tensor<8xi32>
@@ -55,7 +56,7 @@ func.func @cluster_does_not(%q: !q, %kv: !cache, %tables: !tables, %lens: !eight
 // CHECK-LABEL: @unknown_batch
 // CHECK: paged_decode {{.*}}>) {max_seqlen_k
 func.func @unknown_batch(%q: !q, %kv: !cache, %tables: !tables, %lens: !lens) {
-  // expected-remark @below {{variant left to the launch: keys are few}}
+  // expected-remark @below {{variant left to the launch: the size of the batch is dynamic}}
   %out = sparse_attn.paged_decode qkv(%q, %kv, %kv : !q, !cache, !cache)
       batch(%tables, %lens : !tables, !lens) {max_seqlen_k = 4096} -> !q
   return
@@ -85,10 +86,19 @@ func.func @room_for_ties(%q: !q, %kv: !cache, %tables: !tables, %lens: !one,
     %scores: tensor<?x?x?xf32>) {
   %policy = sparse_attn.keep_top_k 256
   %blocks:2 = sparse_attn.select_decode %policy scores(%scores : tensor<?x?x?xf32>)
-      seq_lens(%lens : !one) {block_size = 16} -> tensor<?x?x?xi32>, !tables
+      seq_lens(%lens : !one) {block_size = 16} -> tensor<?x?x?xi32>, !open
   // expected-remark @below {{variant 'one_pass'}}
   %out = sparse_attn.paged_decode qkv(%q, %kv, %kv : !q, !cache, !cache)
       batch(%tables, %lens : !tables, !one)
       blocks(%blocks#0 : tensor<?x?x?xi32>) {block_size = 16} -> !q
+  return
+}
+
+// CHECK-LABEL: @unknown_tables
+// CHECK-NOT: variant
+func.func @unknown_tables(%q: !q, %kv: !cache, %tables: !open, %lens: !eight) {
+  // expected-remark @below {{variant left to the launch: the room for keys is dynamic}}
+  %out = sparse_attn.paged_decode qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens : !open, !eight) -> !q
   return
 }

@@ -1,15 +1,14 @@
 //===- sparse-run.cpp - Runs a program on a safetensors file --------------===//
 
+#include "../Files.h"
+#include "Picture.h"
 #include "SparseAttn/Compiler/Program.h"
 #include "SparseAttn/Support/Buffer.h"
 #include "SparseAttn/Support/Safetensors.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CommandLine.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Format.h"
 #include "llvm/Support/InitLLVM.h"
-#include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/WithColor.h"
 
 using namespace llvm;
 using namespace sparse_attn;
@@ -38,12 +37,17 @@ static cl::opt<DLDeviceType>
 static cl::opt<bool> benchmark("benchmark",
                                cl::desc("Print the time and the workspace"),
                                cl::cat(category));
+static cl::opt<std::string>
+    picturePath("draw", cl::value_desc("file.svg"),
+                cl::desc("Draw the result that is a mask"), cl::cat(category));
+static cl::opt<unsigned>
+    drawnRequest("draw-request", cl::desc("The request to draw (default: 0)"),
+                 cl::cat(category));
+static cl::opt<unsigned> drawnHead("draw-head",
+                                   cl::desc("The head to draw (default: 0)"),
+                                   cl::cat(category));
 
-/// Ends the process, which has written nothing yet.
-[[noreturn]] static void fail(const Twine &message) {
-  WithColor::error(errs(), "sparse-run") << message << "\n";
-  std::exit(1);
-}
+const char *const sparse_attn::kToolName = "sparse-run";
 
 static void require(const Verdict &verdict, const Twine &prefix = "") {
   if (verdict.failed())
@@ -53,16 +57,6 @@ static void require(const Verdict &verdict, const Twine &prefix = "") {
 static void require(SparseAttnStatus status) {
   if (status != SparseAttnSuccess)
     fail(sparseAttnLastError());
-}
-
-static std::unique_ptr<MemoryBuffer> readFile(StringRef path) {
-  auto file = MemoryBuffer::getFileOrSTDIN(path, /*IsText=*/false,
-                                           /*RequiresNullTerminator=*/false);
-  if (!file)
-    fail("cannot read '" + path + "': " + file.getError().message());
-  if (sys::fs::equivalent(path, outputPath))
-    fail("--output must be a new file, but would overwrite '" + path + "'");
-  return std::move(*file);
 }
 
 static DLDevice chooseDevice() {
@@ -90,8 +84,9 @@ public:
     require(program.entry(&query, arguments.data(), results.data()));
 
     for (auto [argument, tensor] : zip_equal(program.arguments, arguments))
-      place(argument, tensor)
-          .upload(verdict, inputs.tensors[argument.name].bytes.data());
+      if (!argument.isInteger)
+        place(argument, tensor)
+            .upload(verdict, inputs.tensors[argument.name].bytes.data());
     for (auto [index, result] : enumerate(program.results))
       place(result, results[index]);
     workspace = Buffer(verdict, device, context.workspace_bytes);
@@ -129,15 +124,31 @@ public:
       described.push_back({output.name, {output.dtype, output.shape, bytes}});
     }
     require(verdict);
-    // The file takes its name only once it is whole.
-    if (Error error = writeToOutput(path, [&](raw_ostream &stream) {
-          stream << safetensors::makeHeader(described);
-          for (const std::string &bytes : contents)
-            stream << bytes;
-          stream.flush();
-          return takeError(stream);
-        }))
-      fail("cannot write '" + path + "': " + toString(std::move(error)));
+    std::string header = safetensors::makeHeader(described);
+    SmallVector<StringRef> parts = {header};
+    append_range(parts, contents);
+    writeFile(path, parts);
+  }
+
+  /// Draws one head of one request, of the first output that is a mask.
+  std::string draw(int64_t request, int64_t head) {
+    auto mask = find_if(outputs, [](const Output &output) {
+      return output.dtype == "U8" && output.shape.size() == 4;
+    });
+    if (mask == outputs.end())
+      fail("--draw needs a result that is a ui8 mask of rank 4, but '" +
+           program.name + "' has none");
+    const std::vector<int64_t> &shape = mask->shape;
+    if (request >= shape[0] || head >= shape[1])
+      fail("'" + mask->name + "' of shape " + describe(shape) +
+           " has no request " + Twine(request) + " with a head " + Twine(head));
+    std::string bytes(mask->buffer.size(), '\0');
+    mask->buffer.download(verdict, bytes.data());
+    require(verdict);
+    return drawMask(StringRef(bytes).drop_front((request * shape[1] + head) *
+                                                shape[2] * shape[3]),
+                    shape[2], shape[3],
+                    "request " + Twine(request) + ", head " + Twine(head));
   }
 
 private:
@@ -146,15 +157,6 @@ private:
     std::vector<int64_t> shape;
     Buffer buffer;
   };
-
-  static Error takeError(raw_ostream &stream) {
-    auto *file = dynamic_cast<raw_fd_ostream *>(&stream);
-    if (!file)
-      return Error::success();
-    std::error_code code = file->error();
-    file->clear_error();
-    return errorCodeToError(code);
-  }
 
   DLTensor describeInput(const Program::Parameter &argument,
                          safetensors::Contents &inputs) const {
@@ -170,9 +172,14 @@ private:
     if (!type)
       fail("'" + argument.name + "' must have element type " +
            describe(argument.type) + ", but has " + stored.dtype);
-    return {nullptr, context.device,      int(stored.shape.size()),
-            *type,   stored.shape.data(), nullptr,
-            0};
+    DLTensor tensor = {};
+    tensor.device = argument.isInteger ? DLDevice{kDLCPU, 0} : context.device;
+    if (argument.isInteger)
+      tensor.data = const_cast<char *>(stored.bytes.data());
+    tensor.ndim = int(stored.shape.size());
+    tensor.dtype = *type;
+    tensor.shape = stored.shape.data();
+    return tensor;
   }
 
   Buffer &place(const Program::Parameter &parameter, DLTensor &tensor) {
@@ -207,8 +214,17 @@ int main(int argc, char **argv) {
   cl::HideUnrelatedOptions(category);
   cl::ParseCommandLineOptions(
       argc, argv, "Compiles a SparseAttn program, and runs it on a file\n");
-  if (outputPath.empty() && !benchmark)
-    fail("expected --output or --benchmark, but got neither");
+  if (outputPath.empty() && picturePath.empty() && !benchmark)
+    fail("expected --output, --draw or --benchmark, but got none");
+  if (!picturePath.empty() &&
+      !StringRef(picturePath).ends_with_insensitive(".svg"))
+    fail("--draw makes an SVG, so its file must end in .svg, but is '" +
+         picturePath + "'");
+  for (StringRef input : {StringRef(programPath), StringRef(inputPath)}) {
+    requireNew("--output", outputPath, input);
+    requireNew("--draw", picturePath, input);
+  }
+  requireNew("--draw", picturePath, outputPath);
 
   std::string diagnostics;
   std::optional<Program> program =
@@ -225,6 +241,8 @@ int main(int argc, char **argv) {
 
   Execution execution(*program, chooseDevice(), inputs);
   execution.run(/*validate=*/true);
+  if (!picturePath.empty())
+    writeFile(picturePath, {execution.draw(drawnRequest, drawnHead)});
   if (!outputPath.empty())
     execution.save(outputPath);
   if (benchmark)

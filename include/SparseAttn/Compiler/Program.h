@@ -1,4 +1,4 @@
-//===- Program.h - A program compiled just in time --------------*- C++ -*-===//
+//===- Program.h - Compiled programs ----------------------------*- C++ -*-===//
 //
 // This header needs no LLVM.
 //
@@ -19,27 +19,44 @@ namespace sparse_attn {
 struct CompileOptions {
   /// What diagnostics call the source.
   std::string sourceName = "<source>";
-  /// The function to compile; may be empty if there is only one.
+  /// The function to compile. If empty, the only one, or for an object, all.
   std::string entry;
   bool optimize = true;
 };
 
-struct Program {
+struct Signature {
   struct Parameter {
     std::string name;
     DLDataType type;
     /// `kDynamic` where the program leaves a size open.
     std::vector<int64_t> shape;
     bool isWritten;
+    /// An i64 of rank 0, which stays on the CPU.
+    bool isInteger;
   };
 
+  std::string name;
+  std::vector<Parameter> arguments, results;
+};
+
+/// A module compiled ahead of time, for the machine that this runs on.
+struct Object {
+  /// As `Program::compile`.
+  static std::optional<Object> compile(std::string_view source,
+                                       const CompileOptions &options,
+                                       std::string &diagnostics);
+
+  /// A relocatable file, and the C header of its entries.
+  std::string code, header;
+};
+
+/// A function compiled just in time.
+struct Program : Signature {
   /// Compiles MLIR text or bytecode. On failure, `diagnostics` says why.
   static std::optional<Program> compile(std::string_view source,
                                         const CompileOptions &options,
                                         std::string &diagnostics);
 
-  std::string name;
-  std::vector<Parameter> arguments, results;
   /// Any number of threads may call it, for as long as `code` lives.
   SparseAttnEntry entry = nullptr;
   std::shared_ptr<void> code;

@@ -58,6 +58,12 @@ namespace sparse_attn {
 /// On tensors, the results that are not updated operands. On memrefs, `outs`.
 mlir::ValueRange getOutputs(RuntimeOp op);
 
+/// The operand that ODS calls `name`, or its first; null if there is none.
+mlir::Value getInput(RuntimeOp op, llvm::StringRef name);
+
+/// The nearest enclosing op that names a target decides.
+Target getTarget(mlir::Operation *op);
+
 /// Merges the rules behind `policy`. Gives nothing if it does not come from
 /// policy ops alone. A result with too many top-k rules counts them all, so
 /// that the runtime's checks refuse it.

@@ -28,6 +28,11 @@ def SparseAttn_RuntimeOpInterface : OpInterface<"RuntimeOp"> {
       }],
       "::llvm::SmallVector<::mlir::OpOperand *>", "getUpdatedOperands", (ins),
       /*methodBody=*/"", /*defaultImplementation=*/"return {};">,
+    StaticInterfaceMethod<[{
+        Returns the name of each group of operands, but for `outs` and `scratch`.
+        An optional one ends in `?`, and a variadic one in `*`.
+      }],
+      "::llvm::SmallVector<::llvm::StringRef>", "getInputNames">,
     InterfaceMethod<"Returns the buffers of the outputs.",
       "::mlir::MutableOperandRange", "getOutsMutable">,
     InterfaceMethod<"Returns the arena and the offset of the op's scratch.",

@@ -40,9 +40,12 @@ public:
                          value});
   }
 
-  /// Calls `body` with the struct, whose tensors have what their types show and
-  /// no data. DLPack must have a name for each element type.
-  void describe(llvm::function_ref<void(const void *args)> body) const;
+  /// Calls `body` with the struct, whose tensors have no data, and the shapes
+  /// that `shapeOf` or else their types give. DLPack must have a name for each
+  /// element type.
+  void describe(llvm::function_ref<void(const void *args)> body,
+                llvm::function_ref<llvm::ArrayRef<int64_t>(mlir::Value)>
+                    shapeOf = nullptr) const;
   /// Runs the runtime's checks on that.
   Verdict verify() const;
 

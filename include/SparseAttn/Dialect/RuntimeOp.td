@@ -31,6 +31,17 @@ defvar SparseAttn_OptionalOffsetsFormat = [{
       type($block_tables) `,` type($seq_lens) (`,` type($cu_seqlens_q)^)? `)`
 }];
 
+// The quoted names of the operands in `inputs`, marked as `getInputNames` says.
+class SparseAttn_InputNames<dag inputs> {
+  list<Arg> args = !foreach(i, !range(!size(inputs)), !getdagarg<Arg>(inputs, i));
+  list<Constraint> kinds = !foreach(arg, args, arg.constraint);
+  list<string> names = !foreach(i,
+      !filter(j, !range(kinds), !not(!isa<Attr>(kinds[j]))),
+      !strconcat("\"", !getdagname(inputs, i),
+                 !cond(!isa<Optional>(kinds[i]): "?",
+                       !isa<Variadic>(kinds[i]): "*", true: ""), "\""));
+}
+
 class SparseAttn_RuntimeOp<string mnemonic, dag inputs, string inputFormat>
     : SparseAttn_Op<mnemonic, [
         AttrSizedOperandSegments,
@@ -56,6 +67,9 @@ class SparseAttn_RuntimeOp<string mnemonic, dag inputs, string inputFormat>
     RuntimeCall getRuntimeCall();
     ::llvm::SmallVector<::mlir::Value> buildOutputShape(
         ::mlir::OpBuilder &builder, int64_t rank, ::mlir::Type element);
+    static ::llvm::SmallVector<::llvm::StringRef> getInputNames() {
+      return {}] # !interleave(SparseAttn_InputNames<inputs>.names, ", ") # [{};
+    }
   }] # extraDeclarations;
   let extraClassDefinition = [{
     void $cppClass::getEffects(

@@ -82,6 +82,10 @@ struct DecodeSizes {
   /// No head of a request attends to more than `mostKeys`, and few to more than
   /// `usualKeys`.
   int64_t mostKeys, usualKeys;
+  /// The heads of queries that a KV head usually has; 1 if that is dynamic.
+  int64_t usualRows;
+  /// Dynamic sizes may yet lower the bounds on keys.
+  bool mayShrink;
 
   /// `args` must have passed their checks.
   static DecodeSizes get(const SparseAttnPagedDecodeArgs &args) {
@@ -108,37 +112,46 @@ struct DecodeSizes {
     if (args.block_offsets && requests > 0 && last(args.blocks) != kDynamic)
       usualBlocks =
           std::min(usualBlocks, (last(args.blocks) - 1) / requests + 1);
-    return {requests, batch.k_cache->shape[1], most,
-            std::min(most, times(usualBlocks, batch.block_size))};
+    int64_t kvHeads = batch.k_cache->shape[1];
+    int64_t tokens = batch.q->shape[0], heads = batch.q->shape[1];
+    bool hasRows = std::min({requests, kvHeads, tokens, heads}) > 0;
+    return {requests,
+            kvHeads,
+            most,
+            std::min(most, times(usualBlocks, batch.block_size)),
+            hasRows ? tokens / requests * (heads / kvHeads) : 1,
+            args.blocks ? last(args.blocks) == kDynamic
+                        : std::min(last(batch.block_tables),
+                                   batch.k_cache->shape[2]) == kDynamic};
   }
 };
 
 struct DecodeChoice {
-  /// Auto if the choice must wait for the size of the batch.
+  /// Auto if the choice must wait for sizes that are dynamic.
   SparseAttnDecodeVariant variant;
   const char *reason;
 };
 
 inline DecodeChoice chooseDecodeVariant(const DecodeSizes &sizes, int splitSize,
                                         const Target &target) {
-  auto [requests, kvHeads, _, keys] = sizes;
+  int64_t requests = sizes.requests, keys = sizes.usualKeys;
   if (splitSize)
     return {SparseAttnDecodeSplit, "split_size fixes the parts"};
-  if (keys <= kMostOnePassKeys * target.maxClusterSize) {
-    if (keys <= kFewestOnePassKeys)
-      return {SparseAttnDecodeOnePass, "there are too few keys to split"};
-    if (requests == kDynamic || kvHeads == kDynamic)
-      return {SparseAttnDecodeAuto,
-              "keys are few, so it depends on the size of the batch"};
-    int64_t tasks = std::min(requests, target.multiprocessors) *
-                    std::min(kvHeads, target.multiprocessors);
-    int size = fillingClusterSize(tasks, target);
-    bool keepsMemoryBusy = 3 * tasks * size >= target.multiprocessors;
-    if (keys <=
-        size * (keepsMemoryBusy ? kMostOnePassKeys : kFewestOnePassKeys))
-      return {SparseAttnDecodeOnePass,
-              "keys are few enough for the blocks of one cluster"};
-  }
+  if (keys <= kFewestOnePassKeys)
+    return {SparseAttnDecodeOnePass, "there are too few keys to split"};
+  if (requests == kDynamic || sizes.kvHeads == kDynamic)
+    return {SparseAttnDecodeAuto, "the size of the batch is dynamic"};
+  int64_t tasks = std::min(requests, target.multiprocessors) *
+                  std::min(sizes.kvHeads, target.multiprocessors);
+  int size = fillingClusterSize(tasks, target);
+  // Past the rows of one warp, several take each tile, and the memory waits.
+  bool keepsMemoryBusy = 3 * tasks * size >= target.multiprocessors &&
+                         sizes.usualRows <= kDecodeWarpRows;
+  if (keys <= size * (keepsMemoryBusy ? kMostOnePassKeys : kFewestOnePassKeys))
+    return {SparseAttnDecodeOnePass,
+            "keys are few enough for the blocks of one cluster"};
+  if (sizes.mayShrink)
+    return {SparseAttnDecodeAuto, "the room for keys is dynamic"};
   if (requests == 1)
     return {SparseAttnDecodeSplit, "the one request may be long"};
   return {SparseAttnDecodeAdaptive,

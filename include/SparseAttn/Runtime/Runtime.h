@@ -464,8 +464,19 @@ SPARSE_ATTN_API SparseAttnStatus sparseAttnCompactKvCache(
 // Compiled programs
 //===----------------------------------------------------------------------===//
 
+/// Any of the ops above, with its struct of arguments.
+typedef SparseAttnStatus (*SparseAttnOp)(const SparseAttnContext *context,
+                                         const void *args);
+
+/// Not in this library: a host that converts ops in its own functions defines
+/// it. Each op becomes one call of it, and it calls `op` with a context of the
+/// host's making. `stream` is that of the op's `on_stream`, or null.
+SPARSE_ATTN_API void sparseAttnHostRun(SparseAttnOp op, const void *args,
+                                       void *stream);
+
 /// The entry of a compiled function. A query describes each result that is all
-/// zeros but for `shape`, which must then have room for the result's rank.
+/// zeros but for `shape`, which must then have room for the result's rank. An
+/// integer argument is an i64 tensor of rank 0 on the CPU.
 typedef SparseAttnStatus (*SparseAttnEntry)(const SparseAttnContext *context,
                                             const DLTensor *arguments,
                                             DLTensor *results);

@@ -6,24 +6,53 @@
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
 
+namespace mlir {
+class LLVMTypeConverter;
+class RewritePatternSet;
+} // namespace mlir
+
 namespace sparse_attn {
 
 #define GEN_PASS_DECL
 #include "SparseAttn/Transforms/Passes.h.inc"
 
-/// Adds every step from tensors to the LLVM dialect. Without `optimize` it
-/// neither folds policies nor fuses ops, which can change only how decode
-/// rounds.
-void buildPipeline(mlir::OpPassManager &manager, bool optimize = true,
-                   bool remarks = false);
+/// Registers the dialect, with the interfaces through which one-shot
+/// bufferization, `-gpu-async-region` and `-convert-to-llvm` handle its ops.
+void registerDialect(mlir::DialectRegistry &registry);
 
-/// Registers the dialect, those that programs and the pipeline use with it, and
-/// their extensions.
-void registerDialects(mlir::DialectRegistry &registry);
-void registerBufferizationModels(mlir::DialectRegistry &registry);
+/// Registers the other dialects that whole programs and `buildPipeline` use,
+/// with their extensions.
+void registerPipelineDialects(mlir::DialectRegistry &registry);
 
-/// Registers each pass, and `sparse-attn-pipeline`.
+/// Registers each pass, `sparse-attn-optimize` and `sparse-attn-pipeline`.
 void registerPasses();
+
+struct PipelineOptions {
+  /// Fold policies, fuse ops and share selections. That can change only how
+  /// decode rounds.
+  bool optimize = true;
+  /// Give the reasons for variants and fusions.
+  bool remarks = false;
+};
+
+/// Adds the steps on tensors, up to dispatch. They suit any module, and leave
+/// ops that the host can bufferize with its own.
+void buildOptimizationPipeline(mlir::OpPassManager &manager,
+                               const PipelineOptions &options = {});
+
+/// Adds the steps of `buildPipeline` up to the planning of the workspace.
+void buildPlanningPipeline(mlir::OpPassManager &manager,
+                           const PipelineOptions &options = {});
+
+/// Adds every step from tensors to the LLVM dialect, for a module whose
+/// functions become C entries.
+void buildPipeline(mlir::OpPassManager &manager,
+                   const PipelineOptions &options = {});
+
+/// Turns ops on memrefs into calls of `sparseAttnHostRun`, and erases policies.
+void populateSparseAttnToLLVMConversionPatterns(
+    const mlir::LLVMTypeConverter &converter,
+    mlir::RewritePatternSet &patterns);
 
 } // namespace sparse_attn
 

@@ -5,6 +5,20 @@
 
 include "mlir/Pass/PassBase.td"
 
+def ImportStablehloPass : Pass<"sparse-attn-import-stablehlo"> {
+  let summary = "Turn `stablehlo.custom_call` into the ops that it names";
+  let description = [{
+    A call whose target is `sparse_attn.<op>` becomes that op, with the attributes
+    in its `backend_config`. Two more entries are read there: `operands`, the names
+    of the operands if they are not just the required ones, and `policy`, the
+    parameters of a `#sparse_attn.retention`. Any other attribute, a layout that is
+    not row-major, or an update with no alias is an error. Other calls stay.
+
+    The pass knows the call by name, so it needs no StableHLO.
+  }];
+  let dependentDialects = ["::sparse_attn::SparseAttnDialect"];
+}
+
 def DecomposePass : Pass<"sparse-attn-decompose"> {
   let summary = "Rewrite named policies as policy ops and a select";
   let description = [{
@@ -41,6 +55,15 @@ def FuseGatherPass : Pass<"sparse-attn-fuse-gather"> {
   ];
 }
 
+def ShareSelectionsPass : Pass<"sparse-attn-share-selections"> {
+  let summary = "Compute once what several layers or iterations need";
+  let description = [{
+    Merges equal ops, and moves those that no iteration changes out of their
+    loops. Unlike `-cse`, it leaves alone what is returned or updated in place,
+    which would then need a copy.
+  }];
+}
+
 def PackSelectionPass : Pass<"sparse-attn-pack-selection"> {
   let summary = "Give scores and masks their compact forms between our own ops";
   let description = [{
@@ -57,8 +80,8 @@ def SelectDispatchPass : Pass<"sparse-attn-select-dispatch"> {
     Chooses from static shapes, declared bounds, policies and `sparse_attn.target`,
     by the rule that direct calls use. It never looks at strides, and keeps a
     variant that the program names. A CUDA graph freezes host values, so with no
-    static bound it picks the variant that adapts on the device. Where only the
-    size of the batch is missing, it leaves the choice to the launch.
+    static bound it picks the variant that adapts on the device. A decode whose
+    choice depends on dynamic sizes is left to its launch, which knows them.
   }];
   let options = [
     Option<"remarks", "remarks", "bool", /*default=*/"true",
@@ -83,9 +106,14 @@ def PlanWorkspacePass : Pass<"sparse-attn-plan-workspace", "::mlir::ModuleOp"> {
     live at it. A companion function gives the shapes of the results. A result that
     is an updated argument is dropped.
 
+    The buffers of an `scf.for` or `scf.if` lie after those that are live around
+    it. A loop that carries an output takes turns at two buffers, and an output
+    that is inserted into a larger tensor is written there directly.
+
     Buffers may live on a GPU, so an op that would touch one from the host is an
     error.
   }];
+  let dependentDialects = ["::mlir::cf::ControlFlowDialect"];
 }
 
 def LowerToRuntimePass
@@ -100,6 +128,26 @@ def LowerToRuntimePass
     "::mlir::cf::ControlFlowDialect",
     "::mlir::LLVM::LLVMDialect"
   ];
+}
+
+def PlaceOnStreamPass : Pass<"sparse-attn-place-on-stream"> {
+  let summary = "Put each op on memrefs in an `on_stream`, for `-gpu-async-region`";
+  let description = [{
+    Run it once the host's own ops are launches. It takes the buffers of our ops
+    to be on the GPU, unless they are from `memref.alloc` or `gpu.alloc host_shared`.
+    A load, store or copy of one outside a kernel is then an error.
+  }];
+}
+
+def ConvertSparseAttnToLLVMPass : Pass<"convert-sparse-attn-to-llvm",
+                                       "::mlir::ModuleOp"> {
+  let summary = "Turn ops on memrefs into calls of the host's hook";
+  let description = [{
+    For functions that a host owns, which keep their signatures and their buffers.
+    Each op becomes a call of `sparseAttnHostRun`. `-convert-to-llvm` and
+    `-gpu-to-llvm` apply the same patterns.
+  }];
+  let dependentDialects = ["::mlir::LLVM::LLVMDialect"];
 }
 
 #endif // SPARSEATTN_TRANSFORMS_PASSES_TD

@@ -60,7 +60,10 @@ static void summarize(const PagedCache &cache, int page, int head, int slots) {
 static void appendPieces(const AppendProblem &problem, Team &team) {
   const PagedCache &cache = problem.cache;
   team.forEach(problem.pieces(), 64, [&](int number) {
-    auto [page, firstNew, end, token] = problem.piece(number, team.reporter());
+    int index = Plan::findOwner(problem.lengths.requests, number,
+                                [&](int i) { return problem.firstPieceOf(i); });
+    auto [page, firstNew, end, token] =
+        problem.piece(index, number, team.reporter());
     for (int head = 0; page >= 0 && head < cache.kvHeads(); ++head) {
       for (int slot = firstNew; problem.k.data && slot < end; ++slot) {
         std::copy_n(problem.k.at(token + slot, head), cache.headSize(),

@@ -22,6 +22,22 @@ SPARSE_ATTN_DEVICE static void lower(uint4 &least, uint4 pairs, uint32_t flip) {
            pairMin<Element>(least.w, pairs.w ^ flip)};
 }
 
+/// As `Plan::findOwner`, with each lane at one request, for fewer loads in a
+/// row.
+SPARSE_ATTN_DEVICE static int findOwner(const AppendProblem &problem,
+                                        int number) {
+  int first = 0;
+  for (int count = problem.lengths.requests; count > 1;) {
+    int step = ceilDiv(count, kWarpSize), own = laneId() * step;
+    bool hasStarted =
+        own > 0 && own < count && problem.firstPieceOf(first + own) <= number;
+    int skipped = __popc(__ballot_sync(kAllLanes, hasStarted)) * step;
+    first += skipped;
+    count = std::min(step, count - skipped);
+  }
+  return first;
+}
+
 template <typename Element, int HeadSize>
 static __global__
 __launch_bounds__(kRows *HeadSize / kVectorHalves) void appendKernel(
@@ -32,8 +48,9 @@ __launch_bounds__(kRows *HeadSize / kVectorHalves) void appendKernel(
   int row = int(threadIdx.x / kRowLanes), lane = int(threadIdx.x % kRowLanes);
   int channel = lane * kVectorHalves;
   prepareAndAwaitInputs(problem);
-  auto [page, firstNew, end, token] = problem.piece(
-      number, [&](const Fault &fault) { record(problem.plan, fault); });
+  auto [page, firstNew, end, token] =
+      problem.piece(findOwner(problem, number), number,
+                    [&](const Fault &fault) { record(problem.plan, fault); });
   if (page < 0)
     return;
 

@@ -1,0 +1,113 @@
+//===- Work.cpp - The work of one op for one batch ------------------------===//
+
+#include "Work.h"
+#include "Runtime/Plan.h"
+
+using namespace mlir;
+using namespace sparse_attn;
+using namespace sparse_attn::reporting;
+
+namespace {
+/// What a policy keeps of a batch, for one head.
+struct Tally {
+  /// Blocks that are not wholly in the future, and all of them.
+  Work::Blocks visible, all;
+  /// Of a query and a key that it sees.
+  double pairs = 0;
+  /// Those that any row keeps.
+  double keys = 0;
+};
+} // namespace
+
+/// A top-k is taken to add its whole budget to what the other rules keep.
+static void addRow(Tally &tally, const SparseAttnPolicy &policy,
+                   const RowGeometry &row, int firstPosition, int queries,
+                   int keys, int64_t blockSize) {
+  auto [firstEnd, recentBegin] = KeptRanges::get(policy, row);
+  recentBegin = std::max(recentBegin, firstEnd);
+  int64_t visible = row.visibleBlocks();
+  int64_t budget = Budget::get(policy, row.keyBlocks, row.position).total;
+  int64_t kept =
+      firstEnd + std::max<int64_t>(visible - recentBegin, 0) + budget;
+  tally.all.kept += std::min<int64_t>(kept, row.keyBlocks);
+  tally.all.offered += row.keyBlocks;
+  tally.visible.kept += std::min(kept, visible);
+  tally.visible.offered += visible;
+
+  int64_t skipped =
+      std::max<int64_t>(recentBegin - firstEnd - budget, 0) * blockSize;
+  auto keptBefore = [&](int64_t end) {
+    return end - std::clamp<int64_t>(end - (firstEnd + budget) * blockSize, 0,
+                                     skipped);
+  };
+  for (int64_t i = std::max(-firstPosition, 0); i < queries; ++i)
+    tally.pairs += double(keptBefore(firstPosition + i + 1));
+  tally.keys = std::max(tally.keys, double(keptBefore(keys)));
+}
+
+static Tally count(RuntimeOp op, const SparseAttnPolicy &policy,
+                   const Workload &workload) {
+  auto size = op->getAttrOfType<IntegerAttr>("block_size");
+  int blockSize = size                    ? int(size.getInt())
+                  : isa<SelectListOp>(op) ? 1
+                                          : kBlockSize;
+  bool isPrefill = isa<PagedPrefillOp, SelectOp, StemScoresOp>(op);
+  Tally tally;
+  double keysRead = 0;
+  for (auto [queries, keys] :
+       llvm::zip_equal(workload.queries, workload.keys)) {
+    int step = isPrefill ? blockSize : queries,
+        rows = queries ? ceilDiv(queries, step) : 0;
+    tally.keys = 0;
+    for (int row = 0; row < rows; ++row)
+      addRow(tally, policy,
+             isPrefill
+                 ? RowGeometry::get(queries, keys, row, blockSize)
+                 : decodeGeometry({0, queries, keys}, Divisor::of(blockSize)),
+             keys - queries + row * step, std::min(queries - row * step, step),
+             keys, blockSize);
+    // The rows and heads of prefill each have a top-k of their own.
+    keysRead += isPrefill && rows && needsScores(policy) ? keys : tally.keys;
+  }
+  tally.keys = keysRead;
+  return tally;
+}
+
+Work reporting::countWork(RuntimeOp op,
+                          const std::optional<SparseAttnPolicy> &policy,
+                          const Workload &workload, const Shapes &shapes) {
+  Work work;
+  bool isAttention = isa<PagedPrefillOp, PagedDecodeOp>(op);
+  work.isBound =
+      policy ? needsScores(*policy)
+             : isAttention &&
+                   (getInput(op, "mask") || getInput(op, "blocks") ||
+                    shapes.shapeOf(getInput(op, "block_tables")).size() == 4);
+  SparseAttnPolicy dense = {};
+  dense.first = INT32_MAX;
+  Tally tally = count(op, policy.value_or(dense), workload);
+  auto channels = double(workload.heads * workload.headSize);
+  double tokenBytes =
+      2.0 * double(workload.kvHeads * workload.headSize) * sizeof(Half);
+  if (isAttention) {
+    work.blocks = tally.visible;
+    work.flops = 4 * channels * tally.pairs;
+    work.cacheBytes = tokenBytes * tally.keys;
+  } else if (policy) {
+    work.blocks = tally.all;
+  } else if (isa<StemScoresOp>(op)) {
+    work.flops = 2 * kStemStride * channels * double(tally.visible.offered);
+    work.cacheBytes = tokenBytes * tally.keys;
+  } else if (isa<QuestScoresOp>(op)) {
+    for (auto [queries, keys] :
+         llvm::zip_equal(workload.queries, workload.keys))
+      work.flops +=
+          4 * channels * queries * ceilDiv(keys, int(workload.pageSize));
+    work.cacheBytes = tokenBytes * double(tally.visible.offered);
+  } else if (isa<AppendKvCacheOp>(op)) {
+    work.cacheBytes = tokenBytes * llvm::sum_of(workload.queries, 0.0);
+  } else if (Value kept = getInput(op, "sparse_kv_indices")) {
+    work.cacheBytes = 2 * tokenBytes * double(shapes.shapeOf(kept)[1]);
+  }
+  return work;
+}
