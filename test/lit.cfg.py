@@ -25,7 +25,7 @@ for name, words in {
     "%lib": [build / "lib"],
     "%host-opt": ["mlir-opt", f"--load-dialect-plugin={build}/lib/SparseAttnPlugin.so"],
     "%root": [tests.parent],
-    "%llvm_include": [Path(lit_config.params["llvm_tools"]).parent / "include"],
+    "%llvm_prefix": [Path(lit_config.params["llvm_tools"]).parent],
     "%python": [sys.executable],
     "%sparse_run_path": [build / "bin" / "sparse-run"],
     "%vectors": [tests / "vectors"],

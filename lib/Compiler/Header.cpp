@@ -71,16 +71,20 @@ Expected<std::string> sparse_attn::makeHeader(ArrayRef<Entry> entries) {
       return createStringError("the name of an entry must have only letters, "
                                "digits and '_' for C, but is '" +
                                entry.signature.name + "'");
+    bool isFree = entry.symbol == "sparse_attn_" + entry.signature.name &&
+                  entry.querySymbol == entry.symbol + "_workspace_size";
     for (const char *suffix :
          {"", "_workspace_size", "_num_args", "_num_results"})
-      if (!taken.insert(entry.symbol + suffix).second)
-        return createStringError("two entries would both declare '" +
-                                 entry.symbol + suffix + "': rename one");
+      isFree &= taken.insert(entry.symbol + suffix).second;
+    if (!isFree)
+      return createStringError(
+          "the C names of '" + entry.signature.name +
+          "' clash with those of another function: rename one");
   }
 
   std::string header = kStart;
   raw_string_ostream out(header);
-  for (const auto &[signature, symbol] : entries) {
+  for (const auto &[signature, symbol, _] : entries) {
     out << "\n/* The places of the tensors of " << symbol << ". */\n";
     printPlaces(out, symbol, "arg", signature.arguments, taken);
     printPlaces(out, symbol, "result", signature.results, taken);

@@ -58,7 +58,8 @@ static std::vector<Entry> findEntries(ModuleOp module, StringRef wanted) {
       matches.push_back(
           {{names.back().str(), readParameters(signature, "arguments"),
             readParameters(signature, "results")},
-           SymbolTable::getSymbolName(&op).str()});
+           SymbolTable::getSymbolName(&op).str(),
+           signature.getAs<StringAttr>("query").str()});
   }
   if (names.empty())
     emitError(module.getLoc(), "expected a public function that uses the "

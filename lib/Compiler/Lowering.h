@@ -11,7 +11,8 @@ namespace sparse_attn {
 
 struct Entry {
   Signature signature;
-  std::string symbol;
+  /// Of the entry and of its query. They gain a number if the name is taken.
+  std::string symbol, querySymbol;
 };
 
 struct Lowered {

@@ -14,7 +14,7 @@ static void exportOnly(ArrayRef<Entry> entries, Module &module) {
   StringSet<> exported;
   for (const Entry &entry : entries) {
     exported.insert(entry.symbol);
-    exported.insert(entry.symbol + "_workspace_size");
+    exported.insert(entry.querySymbol);
   }
   for (GlobalValue &value : module.global_values())
     if (!value.isDeclaration() && !exported.contains(value.getName()))

@@ -177,15 +177,10 @@ static DictionaryAttr getSignature(Builder &builder, StringRef name,
        {"results", builder.getArrayAttr(lists[1])}});
 }
 
-LogicalResult sparse_attn::emitEntry(ModuleSymbols &symbols, StringRef name,
-                                     ArrayRef<Parameter> parameters,
-                                     func::FuncOp body, func::FuncOp shapes) {
+void sparse_attn::emitEntry(ModuleSymbols &symbols, StringRef name,
+                            ArrayRef<Parameter> parameters, func::FuncOp body,
+                            func::FuncOp shapes) {
   std::string symbol = ("sparse_attn_" + name).str();
-  for (StringRef suffix : {"", "_workspace_size"})
-    if (symbols.table.lookup(symbol + suffix.str()))
-      return emitError(body.getLoc(), "the C entry '")
-             << symbol << suffix
-             << "' has the name of another function: rename one";
   Builder builder(body);
   Type pointer = builder.getType<LLVM::LLVMPointerType>();
   unsigned arguments = shapes.getNumArguments();
@@ -214,9 +209,11 @@ LogicalResult sparse_attn::emitEntry(ModuleSymbols &symbols, StringRef name,
     func::ReturnOp::create(emit, emit.callRuntime(runtime, operands));
     return function;
   };
-  addExport("_workspace_size", "sparseAttnQueryProgram", 4);
+  NamedAttrList signature = getSignature(builder, name, parameters);
+  signature.set("query",
+                addExport("_workspace_size", "sparseAttnQueryProgram", 4)
+                    .getSymNameAttr());
   addExport("", "sparseAttnRunProgram", 3)
       ->setDiscardableAttr(SparseAttnDialect::kSignatureAttr,
-                           getSignature(builder, name, parameters));
-  return success();
+                           builder.getDictionaryAttr(signature));
 }

@@ -30,10 +30,9 @@ void readFromTable(RuntimeEmitter &emit, mlir::func::FuncOp function,
 
 /// Adds the C entry of the function `name`. `body` takes what an entry does,
 /// and then the table. `shapes` is its companion, as planning left it.
-mlir::LogicalResult emitEntry(ModuleSymbols &symbols, llvm::StringRef name,
-                              llvm::ArrayRef<Parameter> parameters,
-                              mlir::func::FuncOp body,
-                              mlir::func::FuncOp shapes);
+void emitEntry(ModuleSymbols &symbols, llvm::StringRef name,
+               llvm::ArrayRef<Parameter> parameters, mlir::func::FuncOp body,
+               mlir::func::FuncOp shapes);
 
 } // namespace sparse_attn
 

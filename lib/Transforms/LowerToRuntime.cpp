@@ -196,7 +196,8 @@ static LogicalResult lowerFunction(ModuleSymbols &symbols,
       return failure();
   }
   lowering.finish();
-  return emitEntry(symbols, name, *parameters, function, shapes);
+  emitEntry(symbols, name, *parameters, function, shapes);
+  return success();
 }
 
 namespace {

@@ -131,7 +131,7 @@ def compile(
         source: MLIR text or bytecode, or the path of a file that holds it. A string is a path
             if it ends in ".mlir" or ".mlirbc" and is one line.
         entry: The function to compile, if there are several.
-        optimize: Fold policies, fuse ops and share selections. That can change only how decode rounds.
+        optimize: Fold policies, fuse ops and share selections. Only decode's rounding can change.
 
     Raises:
         CompileError: The program is not valid.

@@ -82,8 +82,6 @@ struct DecodeSizes {
   /// No head of a request attends to more than `mostKeys`, and few to more than
   /// `usualKeys`.
   int64_t mostKeys, usualKeys;
-  /// The heads of queries that a KV head usually has; 1 if that is dynamic.
-  int64_t usualRows;
   /// Dynamic sizes may yet lower the bounds on keys.
   bool mayShrink;
 
@@ -112,14 +110,8 @@ struct DecodeSizes {
     if (args.block_offsets && requests > 0 && last(args.blocks) != kDynamic)
       usualBlocks =
           std::min(usualBlocks, (last(args.blocks) - 1) / requests + 1);
-    int64_t kvHeads = batch.k_cache->shape[1];
-    int64_t tokens = batch.q->shape[0], heads = batch.q->shape[1];
-    bool hasRows = std::min({requests, kvHeads, tokens, heads}) > 0;
-    return {requests,
-            kvHeads,
-            most,
+    return {requests, batch.k_cache->shape[1], most,
             std::min(most, times(usualBlocks, batch.block_size)),
-            hasRows ? tokens / requests * (heads / kvHeads) : 1,
             args.blocks ? last(args.blocks) == kDynamic
                         : std::min(last(batch.block_tables),
                                    batch.k_cache->shape[2]) == kDynamic};
@@ -144,9 +136,7 @@ inline DecodeChoice chooseDecodeVariant(const DecodeSizes &sizes, int splitSize,
   int64_t tasks = std::min(requests, target.multiprocessors) *
                   std::min(sizes.kvHeads, target.multiprocessors);
   int size = fillingClusterSize(tasks, target);
-  // Past the rows of one warp, several take each tile, and the memory waits.
-  bool keepsMemoryBusy = 3 * tasks * size >= target.multiprocessors &&
-                         sizes.usualRows <= kDecodeWarpRows;
+  bool keepsMemoryBusy = 3 * tasks * size >= target.multiprocessors;
   if (keys <= size * (keepsMemoryBusy ? kMostOnePassKeys : kFewestOnePassKeys))
     return {SparseAttnDecodeOnePass,
             "keys are few enough for the blocks of one cluster"};

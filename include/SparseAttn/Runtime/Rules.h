@@ -37,8 +37,6 @@ inline constexpr int kMaxDecodeQueries = 8;
 inline constexpr int kMaxDecodeKeys = 1 << 30;
 /// Decode takes keys this many at a time.
 inline constexpr int kDecodeTileKeys = 16;
-/// The most rows that one of its warps holds. A row is one head of one query.
-inline constexpr int kDecodeWarpRows = 16;
 inline constexpr int kDefaultSinkBlocks = 1;
 inline constexpr int kDefaultLocalWindowBlocks = 2;
 inline constexpr int kDefaultThresholdBlocks = 4;

@@ -11,8 +11,8 @@ inline constexpr int kWarps = 4, kThreads = kWarps * kWarpSize;
 inline constexpr int kBlocksPerMultiprocessor = 2;
 /// More would only lengthen the queues of the memory.
 inline constexpr int kStages = 2;
-inline constexpr int kWarpRows = kDecodeWarpRows;
-static_assert(kWarpRows == 2 * mma::kColumns);
+/// The most rows that one warp holds. A row is one head of one query.
+inline constexpr int kWarpRows = 2 * mma::kColumns;
 static_assert(kDecodeTileKeys == mma::kRows);
 
 /// The keys and then the values of one tile, swizzled.
