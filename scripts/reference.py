@@ -18,7 +18,7 @@ def describe_operands(section: str, records: dict[str, Any]) -> str:
     op = heading and records[f"SparseAttn_{heading[1]}"]
     for value, name in op["arguments"]["args"] + op["results"]["args"] if op else []:
         record = records[value["def"]]
-        if "Arg" not in record["!superclasses"] or not record["summary"]:
+        if "OpVariable" not in record["!superclasses"] or not record["summary"]:
             continue
         text = record["summary"]
         if "Optional" in records[record["constraint"]["def"]]["!superclasses"]:

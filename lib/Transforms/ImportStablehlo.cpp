@@ -54,7 +54,8 @@ private:
 
   static bool isRowMajor(Attribute layout) {
     auto order = dyn_cast<DenseIntElementsAttr>(layout);
-    return order && llvm::all_of(llvm::enumerate(order), [&](auto entry) {
+    return order &&
+           llvm::all_of(llvm::enumerate(order), [&](const auto &entry) {
              return entry.value() == order.size() - 1 - entry.index();
            });
   }

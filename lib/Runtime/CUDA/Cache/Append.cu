@@ -57,8 +57,11 @@ __launch_bounds__(kRows *HeadSize / kVectorHalves) void appendKernel(
   auto load = [](const Half *from) {
     return __ldcg(reinterpret_cast<const uint4 *>(from));
   };
+  // nvcc would split a plain store into four.
   auto store = [](Half *to, uint4 vector) {
-    __stwb(reinterpret_cast<uint4 *>(to), vector);
+    asm volatile("st.global.v4.u32 [%0], {%1,%2,%3,%4};" ::"l"(to),
+                 "r"(vector.x), "r"(vector.y), "r"(vector.z), "r"(vector.w)
+                 : "memory");
   };
   bool summarizes = cache.summaries.data;
   uint32_t top = packPair<Element>(INFINITY, INFINITY);

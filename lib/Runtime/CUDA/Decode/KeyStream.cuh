@@ -43,27 +43,13 @@ public:
 
   /// Starts the copy of the warp's tile number `turn`.
   SPARSE_ATTN_DEVICE void fill(int turn) {
-    if (runOf(turn, 0) % kWarpSize == 0)
-      publishBatch(runOf(turn, 0));
-    // Eight lanes copy 128 bytes of a row.
-    KeyTile<HeadSize> &to = tile(turn);
-    uint64_t policy = streamingPolicy();
-#pragma unroll
-    for (int first = 0; first < kDecodeTileKeys; first += 4) {
-      int row = first + laneId() / 8;
-      auto [k, v] = runs.rows[runOf(turn, row)];
-      bool isEmpty = keyOf(turn, row) >= task.request.keys;
-      auto copy = [&](int line, const char *from, int64_t stride) {
-        from += unsigned(inRun(row)) * uint64_t(stride * sizeof(Half)) +
-                laneId() % 8 * sizeof(uint4);
-#pragma unroll
-        for (int i = 0; i < HeadSize / kVectorHalves; i += 8)
-          copyOrZero(to.at(line, laneId() % 8) + i, from + i * sizeof(uint4),
-                     isEmpty, policy);
-      };
-      copy(row, k, problem.batch.k.stride[2]);
-      copy(kDecodeTileKeys + row, v, problem.batch.v.stride[2]);
-    }
+    if (runOf(turn, 0, runBits) % kWarpSize == 0)
+      publishBatch(runOf(turn, 0, runBits));
+    // With the usual size as a constant, this takes a third fewer instructions.
+    if (runBits == kTileBits) [[likely]]
+      copyTile(turn, kTileBits);
+    else
+      copyTile(turn, runBits);
   }
 
   /// Ends a step, with or without a `fill`, and waits for the oldest tile.
@@ -79,18 +65,47 @@ public:
   }
   /// Is past the request's keys for a row that holds none.
   SPARSE_ATTN_DEVICE int keyOf(int turn, int row) const {
-    return runs.keys[runOf(turn, row)] + inRun(row);
+    return runs.keys[runOf(turn, row, runBits)] + inRun(row, runBits);
   }
   SPARSE_ATTN_DEVICE bool metBadPage() const {
     return __any_sync(kAllLanes, isPoisoned);
   }
 
 private:
-  SPARSE_ATTN_DEVICE unsigned runOf(int turn, int row) const {
-    return (unsigned(turn * kDecodeTileKeys + row) >> runBits) % Runs::kCount;
+  static constexpr int kTileBits = std::countr_zero(unsigned(kDecodeTileKeys));
+
+  SPARSE_ATTN_DEVICE static unsigned runOf(int turn, unsigned row, int bits) {
+    return ((unsigned(turn) << (kTileBits - bits)) + (row >> bits)) %
+           Runs::kCount;
   }
-  SPARSE_ATTN_DEVICE int inRun(int row) const {
-    return row & ((1 << runBits) - 1);
+  SPARSE_ATTN_DEVICE static int inRun(int row, int bits) {
+    return row & ((1 << bits) - 1);
+  }
+
+  /// Eight lanes copy 128 bytes of a row.
+  SPARSE_ATTN_DEVICE void copyTile(int turn, int bits) {
+    KeyTile<HeadSize> &to = tile(turn);
+    uint64_t policy = streamingPolicy();
+    Runs::Rows run;
+    int keysLeft;
+#pragma unroll
+    for (int first = 0; first < kDecodeTileKeys; first += 4) {
+      int row = first + laneId() / 8;
+      if (first == 0 || bits < kTileBits) {
+        run = runs.rows[runOf(turn, row, bits)];
+        keysLeft = task.request.keys - runs.keys[runOf(turn, row, bits)];
+      }
+      auto copy = [&](int line, const char *from, int64_t stride) {
+        from += unsigned(inRun(row, bits)) * uint64_t(stride * sizeof(Half)) +
+                laneId() % 8 * sizeof(uint4);
+#pragma unroll
+        for (int i = 0; i < HeadSize / kVectorHalves; i += 8)
+          copyOrZero(to.at(line, laneId() % 8) + i, from + i * sizeof(uint4),
+                     inRun(row, bits) >= keysLeft, policy);
+      };
+      copy(row, run.k, problem.batch.k.stride[2]);
+      copy(kDecodeTileKeys + row, run.v, problem.batch.v.stride[2]);
+    }
   }
 
   /// A row that holds no key becomes zeros, since a weight of 0 would not

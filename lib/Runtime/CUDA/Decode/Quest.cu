@@ -78,7 +78,8 @@ SPARSE_ATTN_DEVICE static float2 scorePages(const QuestProblem &problem,
     auto score = [&](int i) { return sums[0][i] + sums[1][i]; };
     best = {fmaxf(best.x, fmaxf(score(0), score(1))),
             fmaxf(best.y, fmaxf(score(2), score(3)))};
-    if ((firstRow += mma::kColumns) >= rows)
+    firstRow += mma::kColumns;
+    if (firstRow >= rows)
       break;
     loadQueries(firstRow);
   }
