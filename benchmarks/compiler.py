@@ -80,7 +80,7 @@ def main() -> None:
             library = ctypes.CDLL(str(output))
             workspace, _ = query_and_time(library, layers, 8)
             each = query_and_time(library, layers, 0)[1] / layers / OPS_IN_A_LAYER
-            print(f"| {layers} | {compiling:.2f} | {workspace} | {each * 1e6:.2f} |")
+            print(f"| {layers} | {compiling:.3f} | {workspace} | {each * 1e6:.2f} |")
 
 
 if __name__ == "__main__":

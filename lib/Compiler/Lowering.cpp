@@ -3,6 +3,7 @@
 #include "Lowering.h"
 #include "SparseAttn/Dialect/Dialect.h"
 #include "SparseAttn/Transforms/Passes.h"
+#include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
@@ -107,9 +108,14 @@ bool sparse_attn::lower(std::string_view source, const CompileOptions &options,
   SourceMgrDiagnosticHandler handler(sources, &context, stream);
 
   OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
-  PassManager manager(&context);
-  buildPipeline(manager, {options.optimize});
-  if (!module || failed(verifySource(*module)) || failed(manager.run(*module)))
+  PassManager planning(&context), lowering(&context);
+  buildPlanningPipeline(planning, {options.optimize});
+  buildLoweringPipeline(lowering);
+  // The generated code is large, so it is verified only once.
+  lowering.enableVerifier(false);
+  if (!module || failed(verifySource(*module)) ||
+      failed(planning.run(*module)) || failed(lowering.run(*module)) ||
+      failed(verify(*module)))
     return false;
   std::vector<Entry> entries = findEntries(*module, options.entry);
   if (entries.empty())

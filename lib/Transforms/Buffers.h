@@ -32,6 +32,9 @@ llvm::SmallVector<mlir::Value> buildShape(mlir::OpBuilder &builder,
 /// pure ops that it comes from. Fails if it comes from anything else.
 mlir::LogicalResult hoistAbove(mlir::Value value, mlir::Operation *point);
 
+/// Turns each dynamic `memref.expand_shape` into a check and explicit strides.
+void restrideExpansions(mlir::func::FuncOp function);
+
 /// Leaves no use of the buffers that an `scf.for` or an `scf.if` hands on.
 mlir::LogicalResult resolveYieldedBuffers(mlir::func::FuncOp function);
 

@@ -13,6 +13,7 @@ sparse_attn_add_mlir_library(SparseAttnTransforms
   Pipeline.cpp
   PlaceOnStream.cpp
   PlanWorkspace.cpp
+  Reshapes.cpp
   RuntimeEmitter.cpp
   SelectDispatch.cpp
   ShareSelections.cpp
@@ -24,7 +25,7 @@ target_link_libraries(SparseAttnTransforms PUBLIC SparseAttnDialect)
 # An installed library uses MLIR's own targets, as its host does.
 foreach(library
     AffineToStandard ArithToLLVM ArithTransforms AsmParser BufferizationTransforms
-    ControlFlowToLLVM ConvertToLLVMInterface FuncInlinerExtension FuncToLLVM
+    ControlFlowToLLVM ConvertToLLVMPass FuncInlinerExtension FuncToLLVM
     GPUDialect MemRefToLLVM MemRefTransforms ReconcileUnrealizedCasts
     SCFToControlFlow SCFTransforms TensorInferTypeOpInterfaceImpl TensorTransforms
     Transforms)

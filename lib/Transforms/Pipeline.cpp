@@ -10,7 +10,8 @@
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
-#include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVMPass.h"
+#include "mlir/Conversion/ConvertToLLVM/ToLLVMPass.h"
+#include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVM.h"
 #include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
@@ -61,22 +62,24 @@ void sparse_attn::buildPlanningPipeline(OpPassManager &manager,
   manager.addPass(createPlanWorkspacePass());
 }
 
+void sparse_attn::buildLoweringPipeline(OpPassManager &manager) {
+  // A slice or a cast that does not fit its operand becomes a failing status.
+  manager.addPass(createGenerateRuntimeVerificationPass());
+  manager.addPass(memref::createExpandStridedMetadataPass());
+  manager.addPass(createLowerAffinePass());
+  manager.addPass(createCSEPass());
+  manager.addPass(createSCFToControlFlowPass());
+
+  // This makes the code ten times as large, so little comes after it.
+  manager.addPass(createLowerToRuntimePass());
+  manager.addPass(createConvertToLLVMPass());
+  manager.addPass(createReconcileUnrealizedCastsPass());
+}
+
 void sparse_attn::buildPipeline(OpPassManager &manager,
                                 const PipelineOptions &options) {
   buildPlanningPipeline(manager, options);
-  // A slice or a cast that does not fit its operand becomes a failing status.
-  manager.addPass(createGenerateRuntimeVerificationPass());
-  manager.addPass(createCSEPass());
-  manager.addPass(createSCFToControlFlowPass());
-  manager.addPass(createLowerToRuntimePass());
-
-  manager.addPass(memref::createExpandStridedMetadataPass());
-  manager.addPass(createLowerAffinePass());
-  manager.addPass(createFinalizeMemRefToLLVMConversionPass());
-  manager.addPass(createArithToLLVMConversionPass());
-  manager.addPass(createConvertFuncToLLVMPass());
-  manager.addPass(createConvertControlFlowToLLVMPass());
-  manager.addPass(createReconcileUnrealizedCastsPass());
+  buildLoweringPipeline(manager);
 }
 
 void sparse_attn::registerDialect(DialectRegistry &registry) {
@@ -91,6 +94,10 @@ void sparse_attn::registerPipelineDialects(DialectRegistry &registry) {
                   bufferization::BufferizationDialect, cf::ControlFlowDialect,
                   func::FuncDialect, LLVM::LLVMDialect, memref::MemRefDialect,
                   scf::SCFDialect, tensor::TensorDialect>();
+  arith::registerConvertArithToLLVMInterface(registry);
+  cf::registerConvertControlFlowToLLVMInterface(registry);
+  registerConvertFuncToLLVMInterface(registry);
+  registerConvertMemRefToLLVMInterface(registry);
   arith::registerBufferizableOpInterfaceExternalModels(registry);
   bufferization::func_ext::registerBufferizableOpInterfaceExternalModels(
       registry);

@@ -191,6 +191,7 @@ static LogicalResult plan(func::FuncOp function, SymbolTable &symbols) {
   if (!SymbolTable::symbolKnownUseEmpty(function, symbols.getOp()))
     return function.emitOpError("has sparse_attn ops, so its callers must "
                                 "inline it, but one still refers to it");
+  restrideExpansions(function);
   foldSizes(function);
   if (failed(resolveYieldedBuffers(function)))
     return failure();

@@ -161,8 +161,43 @@ def test_layers_of_stacked_tensors(batch):
     for caches in zip(*expected_stacks, strict=True):
         sparse_attn.append_kv_cache(q, q, *caches, *lengths)
         expected.append(sparse_attn.paged_decode(q, *caches, *lengths))
-    assert torch.equal(program(q, *stacks, *lengths), torch.stack(expected))
-    assert all(map(torch.equal, stacks, expected_stacks))
+    # A tracer must be told that the stacks are written, though only through slices.
+    for call in (program, torch.compile(program, fullgraph=True, backend="aot_eager")):
+        updated = [stack.clone() for stack in stacks]
+        assert torch.equal(call(q, *updated, *lengths), torch.stack(expected))
+        assert all(map(torch.equal, updated, expected_stacks))
+    assert [written for _, _, written in program._compiled.arguments] == [0, 1, 1, 0, 0]
 
     with pytest.raises(ValueError, match="out-of-bounds"):
         program(q, stacks[0], stacks[1][:1], *lengths)
+
+
+def test_reshaped_intermediate(batch):
+    body = """
+        %x = dense(%q)
+        %tokens = tensor.dim %x, %c0 : !q
+        %size = tensor.dim %x, %c2 : !q
+        %flat = tensor.collapse_shape %x [[0], [1, 2]] : !q into tensor<?x?xbf16>
+        %again = tensor.expand_shape %flat [[0], [1, 2]] output_shape [%tokens, %heads, %size]
+            : tensor<?x?xbf16> into !q
+        %some = tensor.extract_slice %again[0, 0, 0] [%tokens, %kept, %size] [1, 1, 1] : !q to !q
+        %y = dense(%some)
+        return %y : !q"""
+    expected = sparse_attn.paged_prefill(**batch | {"q": run_layers(batch, "d")[:, :2]})
+    program = compile_body("%heads: index, %kept: index", body)
+    assert torch.equal(program(*batch.values(), 4, 2), expected)
+    with pytest.raises(ValueError, match="must multiply to its own"):
+        program(*batch.values(), 8, 2)
+
+
+def test_heads_split_from_a_strided_argument(batch):
+    body = """
+        %tokens = tensor.dim %flat, %c0 : tensor<?x?xbf16>
+        %split = tensor.expand_shape %flat [[0], [1, 2]] output_shape [%tokens, %heads, 64]
+            : tensor<?x?xbf16> into tensor<?x?x64xbf16>
+        %x = tensor.cast %split : tensor<?x?x64xbf16> to !q
+        %y = dense(%x)
+        return %y : !q"""
+    program = compile_body("%flat: tensor<?x?xbf16>, %heads: index", body)
+    fused = torch.cat([-batch["q"], batch["q"]], 1).flatten(1)
+    assert torch.equal(program(*batch.values(), fused[:, 256:], 4), run_layers(batch, "d"))

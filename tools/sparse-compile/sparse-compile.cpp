@@ -68,6 +68,8 @@ int main(int argc, char **argv) {
   cl::ParseCommandLineOptions(
       argc, argv,
       "Compiles a SparseAttn program to a library and a C header\n");
+  if (outputPath == "-")
+    fail("-o must name a file, since the header goes beside it");
   SmallString<256> headerPath(outputPath);
   sys::path::replace_extension(headerPath, "h");
   requireNew("-o", outputPath, programPath);

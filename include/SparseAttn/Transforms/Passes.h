@@ -40,9 +40,11 @@ struct PipelineOptions {
 void buildOptimizationPipeline(mlir::OpPassManager &manager,
                                const PipelineOptions &options = {});
 
-/// Adds the steps of `buildPipeline` up to the planning of the workspace.
+/// The two halves of `buildPipeline`: up to a planned workspace, and from
+/// there.
 void buildPlanningPipeline(mlir::OpPassManager &manager,
                            const PipelineOptions &options = {});
+void buildLoweringPipeline(mlir::OpPassManager &manager);
 
 /// Adds every step from tensors to the LLVM dialect, for a module whose
 /// functions become C entries.

@@ -121,10 +121,8 @@ Shapes::trace(Value buffer, int64_t dimension) const {
                  dimension);
   if (auto view = dyn_cast<memref::ViewOp>(op))
     size = view.getSizes()[type.getDynamicDimIndex(dimension)];
-  else if (auto slice = dyn_cast<memref::SubViewOp>(op))
+  else if (auto slice = dyn_cast<OffsetSizeAndStrideOpInterface>(op))
     size = slice.getSizes()[type.getDynamicDimIndex(dimension)];
-  else if (auto expanded = dyn_cast<memref::ExpandShapeOp>(op))
-    size = expanded.getOutputShape()[type.getDynamicDimIndex(dimension)];
   if (auto value = dyn_cast<Value>(size))
     if (auto other = value.getDefiningOp<memref::DimOp>();
         other && other.getConstantIndex())
