@@ -12,7 +12,7 @@ static_assert(int(DecodeVariant::OnePass) == SparseAttnDecodeOnePass &&
 RuntimeCall PagedDecodeOp::getRuntimeCall() {
   SparseAttnPagedDecodeArgs args = sparseAttnPagedDecodeDefaults();
   setBounds(*this, args.batch);
-  args.batch.block_size = int32_t(getBlockSize().value_or(kBlockSize));
+  args.batch.block_size = sparse_attn::getBlockSize(*this);
   args.usual_blocks = toBound(getUsualBlocks());
   args.split_size = int32_t(getSplitSize().value_or(0));
   args.max_cluster_size = int32_t(getMaxClusterSize());

@@ -24,6 +24,17 @@ Value sparse_attn::getInput(RuntimeOp op, StringRef name) {
   return {};
 }
 
+bool sparse_attn::isUpdated(OpOperand &use) {
+  auto op = dyn_cast<RuntimeOp>(use.getOwner());
+  return op && llvm::is_contained(op.getUpdatedOperands(), &use);
+}
+
+int sparse_attn::getBlockSize(RuntimeOp op) {
+  if (auto size = op->getAttrOfType<IntegerAttr>("block_size"))
+    return int(size.getInt());
+  return isa<PagedDecodeOp>(op) ? kBlockSize : 1;
+}
+
 static LogicalResult verifyUpdatedResults(RuntimeOp op) {
   SmallVector<Type> types =
       llvm::map_to_vector(op.getUpdatedOperands(), [](OpOperand *operand) {

@@ -106,8 +106,7 @@ static void separateReaders(func::FuncOp function) {
   for (BlockArgument argument : function.getArguments()) {
     auto type = dyn_cast<RankedTensorType>(argument.getType());
     auto isRead = [](OpOperand &use) {
-      auto op = dyn_cast<RuntimeOp>(use.getOwner());
-      return op && !llvm::is_contained(op.getUpdatedOperands(), &use);
+      return isa<RuntimeOp>(use.getOwner()) && !isUpdated(use);
     };
     if (!type || !argument.hasNUsesOrMore(2) ||
         !llvm::all_of(argument.getUses(), isRead))
@@ -140,9 +139,9 @@ struct RuntimeOpModel
                               const AnalysisState &) const {
     return true;
   }
-  bool bufferizesToMemoryWrite(Operation *op, OpOperand &operand,
+  bool bufferizesToMemoryWrite(Operation *, OpOperand &operand,
                                const AnalysisState &) const {
-    return llvm::is_contained(cast<Op>(op).getUpdatedOperands(), &operand);
+    return isUpdated(operand);
   }
   AliasingValueList getAliasingValues(Operation *op, OpOperand &operand,
                                       const AnalysisState &) const {

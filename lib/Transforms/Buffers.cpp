@@ -36,7 +36,12 @@ Value sparse_attn::appendArgument(func::FuncOp function, Type type,
   return function.getArguments().back();
 }
 
-static bool isArgument(Value value, func::FuncOp function) {
+bool sparse_attn::holdsRuntimeOps(Operation *op) {
+  return op->walk([](RuntimeOp) { return WalkResult::interrupt(); })
+      .wasInterrupted();
+}
+
+bool sparse_attn::isArgument(Value value, func::FuncOp function) {
   return isa<BlockArgument>(value) &&
          value.getParentBlock() == &function.front();
 }
@@ -63,9 +68,7 @@ static LogicalResult verifyHostOp(Operation *op) {
   if (isa<scf::ForOp, scf::IfOp, memref::AllocOp, memref::DeallocOp,
           cf::AssertOp>(op))
     return success();
-  if (op->getNumSuccessors() || op->walk([](RuntimeOp) {
-                                    return WalkResult::interrupt();
-                                  }).wasInterrupted())
+  if (op->getNumSuccessors() || holdsRuntimeOps(op))
     return op->emitOpError(
         "cannot be planned: the control flow of a function "
         "with sparse_attn ops must be 'scf.for' and 'scf.if'");
@@ -134,9 +137,9 @@ FailureOr<BufferUses> BufferUses::get(func::FuncOp function) {
   Operation *terminator = function.front().getTerminator();
   for (auto [index, operand] : llvm::enumerate(terminator->getOperands())) {
     Value result = stripCasts(operand);
-    bool isUpdated = isArgument(result, function) &&
+    bool isWritten = isArgument(result, function) &&
                      written[cast<BlockArgument>(result).getArgNumber()];
-    if (!isUpdated &&
+    if (!isWritten &&
         !uses.blocks[&function.front()].intermediates.erase(result))
       return terminator->emitOpError("result ")
              << index

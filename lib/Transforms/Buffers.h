@@ -17,6 +17,9 @@ mlir::Value stripCasts(mlir::Value buffer);
 mlir::Value appendArgument(mlir::func::FuncOp function, mlir::Type type,
                            mlir::DictionaryAttr attributes = {});
 
+bool holdsRuntimeOps(mlir::Operation *op);
+bool isArgument(mlir::Value value, mlir::func::FuncOp function);
+
 /// The arguments that runtime ops update, or write their outputs to.
 llvm::BitVector findWrittenArguments(mlir::func::FuncOp function);
 

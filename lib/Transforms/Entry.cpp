@@ -139,11 +139,9 @@ static void emitProgram(RuntimeEmitter emit, ValueRange given,
                    slot}));
   };
 
-  auto isArgument = [](const Parameter &parameter) {
-    return !parameter.isResult;
-  };
+  auto isInput = [](const Parameter &parameter) { return !parameter.isResult; };
   DenseMap<Type, Value> declarations;
-  for (const Parameter &argument : parameters.take_while(isArgument)) {
+  for (const Parameter &argument : parameters.take_while(isInput)) {
     Value &declared = declarations[argument.type];
     if (auto type = dyn_cast<MemRefType>(argument.type); type && !declared)
       declared = declare(type, emit.constantSizes(type.getShape()));
@@ -151,7 +149,7 @@ static void emitProgram(RuntimeEmitter emit, ValueRange given,
   }
 
   ValueRange sizes = func::CallOp::create(emit, shapes, table).getResults();
-  for (const Parameter &result : parameters.drop_while(isArgument)) {
+  for (const Parameter &result : parameters.drop_while(isInput)) {
     auto type = cast<MemRefType>(result.type);
     bind(result,
          declare(type, emit.storeSizes(sizes.take_front(type.getRank()))));

@@ -11,11 +11,6 @@ namespace sparse_attn {
 using namespace mlir;
 using namespace sparse_attn;
 
-static int blockSizeOf(PagedPrefillOp op) { return int(op.getBlockSize()); }
-static int blockSizeOf(PagedDecodeOp op) {
-  return int(op.getBlockSize().value_or(kBlockSize));
-}
-
 /// Whether `policy` keeps every block that a request of `op` can see.
 template <typename Attention>
 static bool makesDense(const SparseAttnPolicy &policy, Attention op,
@@ -26,7 +21,7 @@ static bool makesDense(const SparseAttnPolicy &policy, Attention op,
                                   int(tables.getRank()) - 1, *pageSize));
   }
   return keys &&
-         keepsAllVisible(policy, ceilDiv(int64_t(*keys), blockSizeOf(op)));
+         keepsAllVisible(policy, ceilDiv(int64_t(*keys), getBlockSize(op)));
 }
 
 namespace {

@@ -119,10 +119,9 @@ private:
   /// Parameters and intermediates need no descriptor, which saves most of the
   /// time to compile.
   Value describe(Value buffer) {
-    if (auto argument = dyn_cast<BlockArgument>(buffer);
-        argument && argument.getOwner() == &function.front() &&
-        argument != arena) {
-      const Parameter &parameter = parameters[argument.getArgNumber()];
+    if (isArgument(buffer, function) && buffer != arena) {
+      const Parameter &parameter =
+          parameters[cast<BlockArgument>(buffer).getArgNumber()];
       return emit.at(lists[parameter.isResult],
                      parameter.index * sizeof(DLTensor));
     }

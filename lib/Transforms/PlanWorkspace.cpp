@@ -228,10 +228,7 @@ struct PlanWorkspace : sparse_attn::impl::PlanWorkspacePassBase<PlanWorkspace> {
     SymbolTable symbols(getOperation());
     for (func::FuncOp function :
          llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
-      bool hasRuntimeOps =
-          function.walk([](RuntimeOp) { return WalkResult::interrupt(); })
-              .wasInterrupted();
-      if (hasRuntimeOps && failed(plan(function, symbols)))
+      if (holdsRuntimeOps(function) && failed(plan(function, symbols)))
         return signalPassFailure();
     }
   }

@@ -27,8 +27,8 @@ static bool isOnlyRead(Operation *op) {
     Operation *user = use.getOwner();
     if (!isa<TensorType>(use.get().getType()) || isa<tensor::DimOp>(user))
       return true;
-    if (auto reader = dyn_cast<RuntimeOp>(user))
-      return !llvm::is_contained(reader.getUpdatedOperands(), &use);
+    if (isa<RuntimeOp>(user))
+      return !isUpdated(use);
     return isView(user) && isOnlyRead(user);
   });
 }

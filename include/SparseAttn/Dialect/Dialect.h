@@ -61,6 +61,12 @@ mlir::ValueRange getOutputs(RuntimeOp op);
 /// The operand that ODS calls `name`, or its first; null if there is none.
 mlir::Value getInput(RuntimeOp op, llvm::StringRef name);
 
+/// Whether `use` is an operand that a runtime op updates in place.
+bool isUpdated(mlir::OpOperand &use);
+
+/// The tokens in the op's blocks. An op on lists or rows counts single entries.
+int getBlockSize(RuntimeOp op);
+
 /// The nearest enclosing op that names a target decides.
 Target getTarget(mlir::Operation *op);
 

@@ -21,8 +21,7 @@ static SmallVector<int64_t> getUsualShape(RuntimeOp op, StringRef name,
   for (int count : keys)
     pages += ceilDiv(count, int(pageSize));
   int64_t width = ceilDiv(longest, int(pageSize));
-  auto size = op->getAttrOfType<IntegerAttr>("block_size");
-  int blockSize = size ? int(size.getInt()) : 1;
+  int blockSize = getBlockSize(op);
   int64_t rows = ceilDiv(*llvm::max_element(queries), blockSize),
           columns = ceilDiv(longest, blockSize);
 

@@ -47,10 +47,7 @@ static void addRow(Tally &tally, const SparseAttnPolicy &policy,
 
 static Tally count(RuntimeOp op, const SparseAttnPolicy &policy,
                    const Workload &workload) {
-  auto size = op->getAttrOfType<IntegerAttr>("block_size");
-  int blockSize = size                    ? int(size.getInt())
-                  : isa<SelectListOp>(op) ? 1
-                                          : kBlockSize;
+  int blockSize = getBlockSize(op);
   bool isPrefill = isa<PagedPrefillOp, SelectOp, StemScoresOp>(op);
   Tally tally;
   double keysRead = 0;
