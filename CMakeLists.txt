@@ -18,6 +18,7 @@ check_language(CUDA)
 include(CMakeDependentOption)
 cmake_dependent_option(SPARSE_ATTN_CUDA "Build the CUDA back end" ON
                        CMAKE_CUDA_COMPILER OFF)
+option(SPARSE_ATTN_PORTABLE "Also compile for GPUs other than Hopper" ON)
 option(SPARSE_ATTN_COMPILER "Build the dialect and the tools; needs MLIR 22" ON)
 cmake_dependent_option(SPARSE_ATTN_PYTHON "Build the Python package" OFF
                        SPARSE_ATTN_COMPILER OFF)

@@ -17,8 +17,14 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
 endif()
 
 if(SPARSE_ATTN_CUDA)
-  # WGMMA needs the "a" target, which runs on compute capability 9.0 alone.
+  # WGMMA needs the "a" target, which runs on compute capability 9.0 alone. All
+  # other GPUs run the code of 8.0, later ones from its PTX.
   set(CMAKE_CUDA_ARCHITECTURES 90a-real)
+  if(SPARSE_ATTN_PORTABLE)
+    list(APPEND CMAKE_CUDA_ARCHITECTURES 80)
+  endif()
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--compress-mode=size>")
   set(CMAKE_CUDA_STANDARD 20)
   set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
   enable_language(CUDA)

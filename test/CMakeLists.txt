@@ -25,6 +25,7 @@ sparse_attn_add_unit_tests(runtime-tests
   Runtime/CacheTest.cpp
   Runtime/DecodeHazardTest.cpp
   Runtime/DecodeTest.cpp
+  Runtime/Fp8Test.cpp
   Runtime/HazardTest.cpp
   Runtime/ListTest.cpp
   Runtime/PrefillTest.cpp

@@ -8,10 +8,11 @@
 namespace sparse_attn {
 
 struct Batch {
-  View<const Half, 3> q;
-  View<const Half, 4> k, v;
+  View<const char, 3> q;
+  View<const char, 4> k, v;
   IndexView blockTables;
-  bool isBF16 = false;
+  FloatType queryType = FloatType::F16, cacheType = FloatType::F16;
+  Scales qScale, kScale, vScale;
 
   SPARSE_ATTN_SHARED int tokens() const { return q.size[0]; }
   SPARSE_ATTN_SHARED int heads() const { return q.size[1]; }
@@ -20,7 +21,6 @@ struct Batch {
   SPARSE_ATTN_SHARED int kvHeads() const { return k.size[1]; }
   SPARSE_ATTN_SHARED int pageSize() const { return k.size[2]; }
   SPARSE_ATTN_SHARED int groupSize() const { return heads() / kvHeads(); }
-  float defaultScale() const { return 1 / std::sqrt(float(headSize())); }
 
   struct Slot {
     /// Negative if the table's entry is bad.

@@ -61,13 +61,19 @@ if(SPARSE_ATTN_CUDA)
     CUDA/Decode/Quest.cu
     CUDA/Launch.cpp
     CUDA/Plan.cu
+    CUDA/Prefill/Portable.cu
     CUDA/Prefill/Prefill.cu
     CUDA/Scores/Scores.cu
     CUDA/Select/List.cu
     CUDA/Select/Select.cu
     CUDA/TopK/TopK.cu)
-  target_compile_options(SparseAttnRuntimeStatic PRIVATE
-    $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+  add_library(SparseAttnHopperKernels OBJECT CUDA/Prefill/Hopper/Hopper.cu)
+  set_target_properties(SparseAttnHopperKernels PROPERTIES
+    CUDA_ARCHITECTURES 90a-real)
+  target_include_directories(SparseAttnHopperKernels PRIVATE .)
+  target_link_libraries(SparseAttnHopperKernels PRIVATE SparseAttnHeaders)
+  target_sources(SparseAttnRuntimeStatic PRIVATE
+    $<TARGET_OBJECTS:SparseAttnHopperKernels>)
   target_compile_definitions(SparseAttnRuntimeStatic
     PUBLIC SPARSE_ATTN_WITH_CUDA)
   target_link_libraries(SparseAttnRuntimeStatic PUBLIC CUDA::cudart_static)

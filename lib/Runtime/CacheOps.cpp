@@ -35,12 +35,16 @@ static void executeGather(Call &call, const SparseAttnGatherArgs &args) {
 /// Also bounds `lengths` by the tables.
 static PagedCache bindCache(Call &call, const SparseAttnCache &args,
                             Lengths &lengths) {
-  PagedCache cache = {call.view<Half, 4>("k_cache", args.k_cache),
-                      call.view<Half, 4>("v_cache", args.v_cache),
-                      call.view<Half, 4>("page_summaries", args.page_summaries),
-                      call.indices("block_tables", args.block_tables),
-                      {},
-                      sameType(args.k_cache->dtype, kBF16)};
+  PagedCache cache = {
+      call.view<char, 4>("k_cache", args.k_cache),
+      call.view<char, 4>("v_cache", args.v_cache),
+      call.view<Half, 4>("page_summaries", args.page_summaries),
+      call.scales("k_scale", args.k_scale, Access::Write),
+      call.scales("v_scale", args.v_scale, Access::Read),
+      call.indices("block_tables", args.block_tables),
+      {},
+      floatTypeOf(*args.k_cache),
+      floatTypeOf(args.page_summaries ? *args.page_summaries : *args.k_cache)};
   if (call.verdict.failed())
     return cache;
   cache.pageSize = Divisor::of(cache.k.size[2]);
@@ -55,8 +59,9 @@ static PagedCache bindCache(Call &call, const SparseAttnCache &args,
 
 static void executeAppend(Call &call, const SparseAttnAppendArgs &args) {
   AppendProblem problem;
-  problem.k = call.view<const Half, 3>("k", args.k);
-  problem.v = call.view<const Half, 3>("v", args.v);
+  problem.k = call.view<const char, 3>("k", args.k);
+  problem.v = call.view<const char, 3>("v", args.v);
+  problem.tokenType = floatTypeOf(*args.k);
   problem.lengths = call.lengths(args.cache.seq_lens, args.cu_seqlens_q,
                                  {args.k->shape[0], "the rows of 'k'"});
   problem.cache = bindCache(call, args.cache, problem.lengths);

@@ -5,6 +5,8 @@
 
 #include "Plan.h"
 
+#include <cfloat>
+
 namespace sparse_attn {
 
 struct GatherProblem {
@@ -83,14 +85,17 @@ struct GatherProblem {
 
 /// A cache that is written, and the requests in it.
 struct PagedCache {
-  View<Half, 4> k, v, summaries;
+  View<char, 4> k, v;
+  View<Half, 4> summaries;
+  ScalesOf<float> kScale, vScale;
   IndexView tables;
   Divisor pageSize;
-  bool isBF16 = false;
+  FloatType type = FloatType::F16, summaryType = FloatType::F16;
 
   SPARSE_ATTN_SHARED int pages() const { return k.size[0]; }
   SPARSE_ATTN_SHARED int kvHeads() const { return k.size[1]; }
   SPARSE_ATTN_SHARED int headSize() const { return k.size[3]; }
+  SPARSE_ATTN_SHARED int rowBytes() const { return headSize() * bytesOf(type); }
 
   SPARSE_ATTN_SHARED int64_t page(int index, int entry) const {
     return tables[index * tables.rowStride + entry];
@@ -105,7 +110,13 @@ struct AppendProblem {
   Lengths lengths;
   Plan plan;
   /// With no data, the tokens are in the cache already.
-  View<const Half, 3> k, v;
+  View<const char, 3> k, v;
+  FloatType tokenType = FloatType::F16;
+
+  /// The scale of a key of its own, from its largest magnitude.
+  SPARSE_ATTN_SHARED static float scaleFor(float largest) {
+    return fmaxf(largest / kLargestE4M3, FLT_MIN);
+  }
 
   /// One page that has new tokens, in slots [firstNew, end).
   struct Piece {
@@ -234,16 +245,19 @@ struct CompactProblem {
   }
 
   struct Move {
-    Half *from, *to;
+    char *from, *to;
   };
-  /// The row that a slot of a checked request takes, in K or V.
-  SPARSE_ATTN_SHARED Move move(const View<Half, 4> &rows, int index,
+  /// What a slot of a checked request takes, in K, V or the keys' scales.
+  template <typename T, int Rank>
+  SPARSE_ATTN_SHARED Move move(const View<T, Rank> &rows, int index,
                                const Request &request, int head,
                                int slot) const {
     auto from = cache.pageSize.divide(int(token(request, head, slot)));
     auto to = cache.pageSize.divide(slot);
-    return {rows.at(cache.page(index, from.quotient), head, from.remainder),
-            rows.at(destination(index, to.quotient), head, to.remainder)};
+    return {reinterpret_cast<char *>(rows.at(cache.page(index, from.quotient),
+                                             head, from.remainder)),
+            reinterpret_cast<char *>(
+                rows.at(destination(index, to.quotient), head, to.remainder))};
   }
 
 private:

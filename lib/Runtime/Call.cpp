@@ -54,6 +54,7 @@ int64_t sparse_attn::strideOf(const DLTensor &tensor, int dimension) {
 
 FloatType sparse_attn::floatTypeOf(const DLTensor &tensor) {
   return sameType(tensor.dtype, kF32)    ? FloatType::F32
+         : sameType(tensor.dtype, kE4M3) ? FloatType::E4M3
          : sameType(tensor.dtype, kBF16) ? FloatType::BF16
                                          : FloatType::F16;
 }
@@ -117,6 +118,24 @@ char *Call::address(const char *name, const DLTensor &tensor, Access access,
   return data;
 }
 
+ScalesOf<float> Call::scales(const char *name, const DLTensor *tensor,
+                             Access access) {
+  ScalesOf<float> result;
+  if (!tensor)
+    return result;
+  result.isPerToken = tensor->ndim > 1;
+  result.data = reinterpret_cast<float *>(
+      address(name, *tensor, result.isPerToken ? access : Access::Read));
+  for (int i = 0; i < tensor->ndim; ++i)
+    result.stride[i + !result.isPerToken] =
+        tensor->shape[i] == 1 ? 0 : strideOf(*tensor, i);
+  return result;
+}
+
+Scales Call::scales(const char *name, const DLTensor *tensor) {
+  return std::bit_cast<Scales>(scales(name, tensor, Access::Read));
+}
+
 IndexView Call::indices(const char *name, const DLTensor *tensor,
                         Access access) {
   if (!tensor)
@@ -163,11 +182,15 @@ Lengths Call::lengths(const DLTensor *seqLens, const DLTensor *offsets,
 }
 
 Batch Call::batch(const SparseAttnBatch &args) {
-  return {view<const Half, 3>("q", args.q),
-          view<const Half, 4>("k_cache", args.k_cache),
-          view<const Half, 4>("v_cache", args.v_cache),
+  return {view<const char, 3>("q", args.q),
+          view<const char, 4>("k_cache", args.k_cache),
+          view<const char, 4>("v_cache", args.v_cache),
           indices("block_tables", args.block_tables),
-          sameType(args.q->dtype, kBF16)};
+          floatTypeOf(*args.q),
+          floatTypeOf(*args.k_cache),
+          scales("q_scale", args.q_scale),
+          scales("k_scale", args.k_scale),
+          scales("v_scale", args.v_scale)};
 }
 
 Lengths Call::lengths(const SparseAttnBatch &args) {

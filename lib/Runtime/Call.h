@@ -56,19 +56,23 @@ public:
   /// rank than its view gains leading dimensions of 1.
   template <typename T, int Rank>
   View<T, Rank> view(const char *name, const DLTensor *tensor,
-                     bool alignedRows = std::is_same_v<const T, const Half>) {
+                     bool alignedRows = sizeof(T) < sizeof(float)) {
     View<T, Rank> result;
     if (!tensor)
       return result;
     result.data = reinterpret_cast<T *>(address(
         name, *tensor, std::is_const_v<T> ? Access::Read : Access::Write,
         alignedRows));
+    int units = tensor->dtype.bits / 8 / int(sizeof(T));
     for (int i = 0, own = tensor->ndim - Rank; i < Rank; ++i, ++own) {
       result.size[i] = own < 0 ? 1 : int(tensor->shape[own]);
-      result.stride[i] = own < 0 ? 0 : strideOf(*tensor, own);
+      result.stride[i] = own < 0 ? 0 : strideOf(*tensor, own) * units;
     }
     return result;
   }
+  ScalesOf<float> scales(const char *name, const DLTensor *tensor,
+                         Access access);
+  Scales scales(const char *name, const DLTensor *tensor);
   IndexView indices(const char *name, const DLTensor *tensor,
                     Access access = Access::Read);
   RowTable table(const char *name, const DLTensor *tensor, Access access);
@@ -81,6 +85,33 @@ public:
   Batch batch(const SparseAttnBatch &args);
   /// With the bounds that the batch declares, and that of its tables.
   Lengths lengths(const SparseAttnBatch &args);
+
+  /// Binds what prefill and decode share.
+  template <typename Args>
+  void bindAttention(const Args &args, AttentionProblem &problem) {
+    problem.batch = batch(args.batch);
+    problem.lengths = lengths(args.batch);
+    problem.lengths.queryPositions = indices("q_positions", args.q_positions);
+    problem.lengths.keyPositions = indices("k_positions", args.k_positions);
+    problem.alibiSlopes =
+        view<const float, 1>("alibi_slopes", args.alibi_slopes).data;
+    problem.sinks = view<const float, 1>("sinks", args.sinks).data;
+    problem.out = view<Half, 3>("out", args.out);
+    problem.lse = view<float, 2>("lse", args.lse);
+    if (verdict.failed())
+      return;
+    problem.pageSize = Divisor::of(problem.batch.pageSize());
+    problem.blockSize = Divisor::of(args.batch.block_size);
+    problem.groupSize = Divisor::of(problem.batch.groupSize());
+    if (args.has_policy)
+      problem.policy = args.policy;
+    problem.scale = args.has_scale
+                        ? args.scale
+                        : 1 / std::sqrt(float(problem.batch.headSize()));
+    problem.softcap = args.softcap;
+    problem.causal = args.causal;
+    problem.outType = floatTypeOf(*args.out);
+  }
 
   /// Takes a contiguous tensor from the workspace.
   template <typename T, typename... Sizes>

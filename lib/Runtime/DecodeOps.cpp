@@ -150,13 +150,10 @@ static void executeWithScores(Call &call, const DecodeProblem &problem,
 
 static void attend(Call &call, const SparseAttnPagedDecodeArgs &args) {
   DecodeProblem problem;
-  const Batch &batch = problem.batch = call.batch(args.batch);
-  Lengths &lengths = problem.lengths = call.lengths(args.batch);
+  const Batch &batch = problem.batch;
+  Lengths &lengths = problem.lengths;
+  call.bindAttention(args, problem);
   problem.lists = bindLists(call, args);
-  problem.alibiSlopes =
-      call.view<const float, 1>("alibi_slopes", args.alibi_slopes).data;
-  problem.out = call.view<Half, 3>("out", args.out);
-  problem.lse = call.view<float, 2>("lse", args.lse);
   call.limitCount(
       "heads of queries",
       (double(lengths.requests) * kMaxDecodeQueries + batch.tokens()) *
@@ -172,16 +169,11 @@ static void attend(Call &call, const SparseAttnPagedDecodeArgs &args) {
                                                   : lengths.queriesEach,
                           "the rows of 'q'");
   lengths.keys.tighten(kMaxDecodeKeys, "the most that one request can have");
-  problem.pageSize = Divisor::of(batch.pageSize());
-  problem.blockSize = Divisor::of(lengths.blockSize);
-  problem.groupSize = Divisor::of(batch.groupSize());
   problem.kvHeads = Divisor::of(batch.kvHeads());
-  problem.policy = args.policy;
   problem.keepsAll = !args.has_policy;
   problem.runBits = std::countr_zero(
       unsigned(kDecodeTileKeys | batch.pageSize() |
                (args.has_policy || args.blocks ? lengths.blockSize : 0)));
-  problem.scale = args.has_scale ? args.scale : batch.defaultScale();
   problem.variant = args.variant;
   problem.splitSize = args.split_size;
   problem.maxClusterSize = args.max_cluster_size;
@@ -207,7 +199,7 @@ static void executeWithScores(Call &call, const DecodeProblem &problem,
 
   SparseAttnQuestScoresArgs score = sparseAttnQuestScoresDefaults();
   score.batch = args.batch;
-  score.batch.v_cache = nullptr;
+  score.batch.v_cache = score.batch.k_scale = score.batch.v_scale = nullptr;
   score.page_summaries = args.page_summaries;
   score.scores = &scores;
 
@@ -240,10 +232,10 @@ static void executeMerge(Call &call, const SparseAttnMergeStatesArgs &args) {
   for (int &i = problem.count;
        i < SPARSE_ATTN_MAX_MERGED && args.partial_out[i]; ++i)
     problem.stacks[i] = {
-        call.view<const char, 4>("partial_out", args.partial_out[i],
-                                 /*alignedRows=*/true),
+        call.view<const char, 4>("partial_out", args.partial_out[i]),
         call.view<const float, 3>("partial_lse", args.partial_lse[i])};
-  problem.out = call.view<char, 3>("out", args.out, /*alignedRows=*/true);
+  problem.sinks = call.view<const float, 1>("sinks", args.sinks).data;
+  problem.out = call.view<char, 3>("out", args.out);
   problem.lse = call.view<float, 2>("lse", args.lse);
   problem.type = floatTypeOf(*args.out);
   auto [tokens, heads, channels] = problem.out.size;

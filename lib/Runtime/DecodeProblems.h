@@ -3,8 +3,7 @@
 #ifndef SPARSEATTN_LIB_RUNTIME_DECODEPROBLEMS_H
 #define SPARSEATTN_LIB_RUNTIME_DECODEPROBLEMS_H
 
-#include "Batch.h"
-#include "Mixture.h"
+#include "AttentionProblem.h"
 #include "SparseAttn/Runtime/Dispatch.h"
 
 #include <cstring>
@@ -38,9 +37,6 @@ struct DecodeTask {
   int64_t list = 0;
   int entries = 0;
 
-  SPARSE_ATTN_SHARED int firstPosition() const {
-    return request.keys - request.queries;
-  }
   SPARSE_ATTN_SHARED int tiles() const {
     return (places + kDecodeTileKeys - 1) / kDecodeTileKeys;
   }
@@ -54,8 +50,8 @@ struct DecodeParts {
   /// A task whose parts must be merged.
   struct Merge {
     int parts, kvHead, firstQuery, queries;
-    /// ALiBi's origin, less the position of the first query.
-    int lead;
+    /// What ALiBi left out of each distance.
+    int nearest;
   };
 
   Merge *merges = nullptr;
@@ -63,23 +59,15 @@ struct DecodeParts {
   View<float, 3> values, totals;
 };
 
-struct DecodeProblem {
-  Batch batch;
-  Lengths lengths;
-  /// Only its fault is used.
-  Plan plan;
-  Divisor pageSize, blockSize, groupSize, kvHeads;
+/// Of its plan, only the fault is used.
+struct DecodeProblem : AttentionProblem {
+  Divisor kvHeads;
   /// From a request's row of the tables to that of a head, and from K's to V's.
   int64_t tableHeadStride = 0, tableValueStride = 0;
   bool hasLengthsPerHead = false;
   BlockLists lists;
-  /// Selects in place of the lists, unless `keepsAll`.
-  SparseAttnPolicy policy = {};
+  /// Otherwise the policy selects, in place of the lists.
   bool keepsAll = true;
-  const float *alibiSlopes = nullptr;
-  float scale = 0;
-  View<Half, 3> out;
-  View<float, 2> lse;
 
   SparseAttnDecodeVariant variant = SparseAttnDecodeAuto;
   DecodeSizes sizes = {};
@@ -127,7 +115,8 @@ struct DecodeProblem {
                        lengths.interpret(loaded.lengths)};
     Request &request = task.request;
     uint32_t begin = loaded.listBegin.get(), end = loaded.listEnd.get();
-    if (request.queries && ((begin > end) | (end > uint32_t(lists.width)))) {
+    if (lengths.readPosition(cells.index, request.position) ||
+        (request.queries && ((begin > end) | (end > uint32_t(lists.width))))) {
       request.bad = true;
       request.queries = 0;
     }
@@ -175,16 +164,15 @@ struct DecodeProblem {
            (isValues ? tableValueStride : 0);
   }
 
-  /// The row of K or V that holds a key, or null if its page is bad.
+  /// Finds a key in K or in V, and passes any fault to `report`.
   template <typename Report>
-  SPARSE_ATTN_SHARED const Half *rowOf(int index, int kvHead, int key,
-                                       bool isValues, Report report) const {
+  SPARSE_ATTN_SHARED Batch::Slot slotOf(int index, int kvHead, int key,
+                                        bool isValues, Report report) const {
     auto [entry, offset] = pageSize.divide(key);
-    int page =
+    return {
         checkPage(batch.blockTables[tableOf(index, kvHead, isValues) + entry],
-                  batch.pages(), index, entry, report);
-    return page < 0 ? nullptr
-                    : (isValues ? batch.v : batch.k).at(page, kvHead, offset);
+                  batch.pages(), index, entry, report),
+        offset};
   }
 
 private:
@@ -194,7 +182,7 @@ private:
 
   SPARSE_ATTN_SHARED void skipUnkept(DecodeTask &task) const {
     int keys = task.request.keys;
-    auto [firstEnd, recentBegin] =
+    auto [firstEnd, recentBegin, recentEnd] =
         KeptRanges::get(policy, decodeGeometry(task.request, blockSize));
     auto keysBefore = [&](int block) {
       return int(std::min<int64_t>(int64_t(block) * blockSize.value, keys));
@@ -227,13 +215,13 @@ struct MergeProblem {
   /// What one thread merges.
   static constexpr int kChannels = 8;
 
-  /// Strides are in elements of `type`.
   struct Stack {
     View<const char, 4> out;
     View<const float, 3> lse;
   };
   Stack stacks[SPARSE_ATTN_MAX_MERGED];
   int count = 0;
+  const float *sinks = nullptr;
   View<char, 3> out;
   View<float, 2> lse;
   FloatType type = FloatType::F32;
@@ -253,8 +241,7 @@ struct MergeProblem {
       const Stack &stack = stacks[s];
       for (int i = 0; i < stack.out.size[0]; ++i) {
         Mixture<kChannels> part = {*stack.lse.at(i, token, head), 1};
-        memcpy(elements,
-               rowAt<const Element>(stack.out, i, token, head, channel),
+        memcpy(elements, aligned(stack.out.at(i, token, head, channel)),
                sizeof(elements));
         for (int c = 0; c < kChannels; ++c)
           part.values[c] = float(elements[c]);
@@ -262,20 +249,18 @@ struct MergeProblem {
           whole.add(part);
       }
     }
+    if (sinks)
+      whole.addSink(sinks[head]);
     for (int c = 0; c < kChannels; ++c)
       elements[c] = Element(whole.output(c));
-    memcpy(rowAt<Element>(out, token, head, channel), elements,
-           sizeof(elements));
+    memcpy(aligned(out.at(token, head, channel)), elements, sizeof(elements));
     if (lse.data && channel == 0)
       *lse.at(token, head) = whole.lse();
   }
 
 private:
-  template <typename Element, typename Bytes, int Rank, typename... Indices>
-  SPARSE_ATTN_SHARED static Bytes *rowAt(const View<Bytes, Rank> &view,
-                                         Indices... indices) {
-    Bytes *row = view.data +
-                 (view.at(indices...) - view.data) * int64_t(sizeof(Element));
+  template <typename Bytes>
+  SPARSE_ATTN_SHARED static Bytes *aligned(Bytes *row) {
 #ifdef __CUDA_ARCH__
     row = static_cast<Bytes *>(__builtin_assume_aligned(row, 16));
 #endif

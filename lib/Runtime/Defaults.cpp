@@ -26,6 +26,8 @@ static Args withBatch() {
   args.batch.max_total_keys = SPARSE_ATTN_NO_BOUND;
   if constexpr (requires { args.lambda_mag; })
     args.lambda_mag = kDefaultLambdaMag;
+  if constexpr (requires { args.causal; })
+    args.causal = true;
   return args;
 }
 

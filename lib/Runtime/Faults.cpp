@@ -16,6 +16,7 @@ void Call::refuse(const Fault &fault, const Lengths &lengths, Limit lastPage) {
                  fault.value);
   };
   std::string entry = "entry " + std::to_string(fault.detail);
+  Limit lastPosition = {kPositionLimit - 1, "the last position"};
   switch (fault.kind) {
   case Fault::None:
     return;
@@ -28,6 +29,10 @@ void Call::refuse(const Fault &fault, const Lengths &lengths, Limit lastPage) {
     return outside(lengths.keysName, 0, lengths.keys);
   case Fault::PromptTokens:
     return outside("'num_prompt_tokens'", 0, Limit());
+  case Fault::QueryPosition:
+    return outside("'q_positions'", 0, lastPosition);
+  case Fault::KeyPosition:
+    return outside("'k_positions'", 0, lastPosition);
   case Fault::TotalKeys:
     return outside("the sum of 'seq_lens' so far", 0, lengths.totalKeys);
   case Fault::TotalRows:

@@ -34,6 +34,12 @@ struct Mixture {
       values[i] += other.values[i];
   }
 
+  /// Adds a logit that has no value. One of -inf changes nothing.
+  SPARSE_ATTN_SHARED void addSink(float sink) {
+    if (sink != -INFINITY)
+      add({sink, 1});
+  }
+
   /// The sum of `part(i)` for each i below `count`, with no chain through the
   /// exponentials.
   template <typename Part>

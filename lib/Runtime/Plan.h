@@ -20,6 +20,8 @@ struct Fault {
     Queries,
     Keys,
     PromptTokens,
+    QueryPosition,
+    KeyPosition,
     TotalKeys,
     TotalRows,
     Page,
@@ -78,10 +80,16 @@ struct Limit {
 struct Request {
   int firstQuery = 0, queries = 0;
   int keys = 0, promptTokens = 0;
+  /// Of its first query, counted from its first key.
+  int position = 0;
   /// Where its blocks start when those of all requests lie end to end.
   int firstRow = 0, firstKeyBlock = 0;
+  /// The same among those that are gathered into tiles; -1 if it is not.
+  int firstGathered = -1;
   /// Its results are poisoned, and it reads nothing.
   bool bad = false;
+  /// Gathering met a bad page, which is a fault only once it is selected.
+  bool hasBadPage = false;
 };
 
 /// Decode has one row for all its queries.
@@ -94,11 +102,12 @@ SPARSE_ATTN_SHARED RowGeometry decodeGeometry(const Request &request,
 
 /// What a number of requests take up together.
 struct Totals {
-  int64_t rows = 0, keyBlocks = 0, keys = 0;
+  int64_t rows = 0, keyBlocks = 0, gathered = 0, keys = 0;
   int longestKeys = 0;
 
   SPARSE_ATTN_SHARED Totals operator+(const Totals &other) const {
-    return {rows + other.rows, keyBlocks + other.keyBlocks, keys + other.keys,
+    return {rows + other.rows, keyBlocks + other.keyBlocks,
+            gathered + other.gathered, keys + other.keys,
             std::max(longestKeys, other.longestKeys)};
   }
 };
@@ -106,6 +115,7 @@ struct Totals {
 /// The lengths of a batch, and what they must stay within.
 struct Lengths {
   IndexView seqLens, queryLens, promptTokens;
+  IndexView queryPositions, keyPositions;
   /// `queryLens` holds offsets, not counts.
   bool cumulative = true;
   /// With no `queryLens`, the queries of every request.
@@ -116,6 +126,8 @@ struct Lengths {
   int blockSize = kBlockSize;
   Limit tokens, queries, keys, totalRows;
   Limit totalKeys = {SPARSE_ATTN_NO_BOUND, "max_total_keys"};
+  /// Requests with this many queries are gathered, while their blocks fit.
+  int leastGatheredQueries = INT32_MAX, gatheredCapacity = 0;
 
   SPARSE_ATTN_SHARED int64_t offset(int index) const {
     return queryLens.data ? queryLens[index] : int64_t(index) * queriesEach;
@@ -131,6 +143,7 @@ struct Lengths {
                                 int head = 0) const {
     request = {};
     request.bad = true;
+    int64_t length = seqLens[head * seqLens.rowStride + index];
     int64_t count = offset(index);
     if (cumulative) {
       int64_t begin = count, end = offset(index + 1);
@@ -145,15 +158,32 @@ struct Lengths {
       return {Fault::Queries, index, count};
     request.queries = int(count);
 
-    int64_t length = seqLens[head * seqLens.rowStride + index];
     if (length < 0 || length > keys.value)
       return {Fault::Keys, index, length};
     int64_t prompt = promptTokens.data ? promptTokens[index] : 0;
     if (prompt < 0 || prompt > INT32_MAX)
       return {Fault::PromptTokens, index, prompt};
+    int position = int(length - count);
+    if (Fault fault = readPosition(index, position))
+      return fault;
     request.keys = int(length);
     request.promptTokens = int(prompt);
+    request.position = position;
     request.bad = false;
+    return {};
+  }
+
+  /// Replaces a request's default position if the call has explicit ones.
+  SPARSE_ATTN_SHARED Fault readPosition(int index, int &position) const {
+    if (!queryPositions.data)
+      return {};
+    int64_t query = queryPositions[index];
+    int64_t key = keyPositions.data ? keyPositions[index] : 0;
+    if (query < 0 || query >= kPositionLimit)
+      return {Fault::QueryPosition, index, query};
+    if (key < 0 || key >= kPositionLimit)
+      return {Fault::KeyPosition, index, key};
+    position = int(query - key);
     return {};
   }
 
@@ -174,8 +204,8 @@ struct Lengths {
     return {offsetCell(index), offsetCell(index + 1),
             seqLens.cell(head * seqLens.rowStride + index)};
   }
-  /// A few instructions that give what `read` does from offsets, but no fault.
-  /// A bad request is empty.
+  /// A few instructions that give what `read` does from offsets, but no fault
+  /// and no explicit position. A bad request is empty.
   SPARSE_ATTN_SHARED Request interpret(const Cells::Loaded &loaded) const {
     uint32_t begin = loaded.begin.get(), end = loaded.end.get();
     uint32_t length = loaded.keys.get();
@@ -186,6 +216,7 @@ struct Lengths {
     request.firstQuery = int(begin);
     request.queries = request.bad ? 0 : int(end - begin);
     request.keys = request.bad ? 0 : int(length);
+    request.position = request.keys - request.queries;
     return request;
   }
   SPARSE_ATTN_SHARED Request load(int index) const {
@@ -208,7 +239,10 @@ struct Lengths {
     return request.queries ? ceilDiv(request.keys, blockSize) : 0;
   }
   SPARSE_ATTN_SHARED Totals sizeOf(const Request &request) const {
-    return {rowsOf(request), keyBlocksOf(request), request.keys, request.keys};
+    int blocks = keyBlocksOf(request);
+    return {rowsOf(request), blocks,
+            request.queries >= leastGatheredQueries ? blocks : 0, request.keys,
+            request.keys};
   }
   SPARSE_ATTN_SHARED RowGeometry geometry(const Request &request,
                                           int row) const {
@@ -221,6 +255,8 @@ struct Lengths {
     request.firstRow = int(std::min<int64_t>(before.rows, INT32_MAX));
     request.firstKeyBlock = int(std::min<int64_t>(before.keyBlocks, INT32_MAX));
     Totals after = before + sizeOf(request);
+    if (after.gathered > before.gathered && after.gathered <= gatheredCapacity)
+      request.firstGathered = int(before.gathered);
     Fault fault;
     if (request.keys && after.keys > totalKeys.value)
       fault = {Fault::TotalKeys, index, after.keys};

@@ -5,6 +5,8 @@
 //===----------------------------------------------------------------------===//
 
 #include "Call.h"
+#include "HeadSlice.h"
+#include "SparseAttn/Runtime/Dispatch.h"
 
 using namespace sparse_attn;
 using Access = Call::Access;
@@ -20,13 +22,6 @@ static void fitInto(Lengths &lengths, const RowTable &table,
       std::min<int64_t>(table.blocks(), INT32_MAX) * lengths.blockSize, source);
 }
 
-static void bindBatch(Call &call, const SparseAttnBatch &args, Batch &batch,
-                      Lengths &lengths) {
-  batch = call.batch(args);
-  lengths = call.lengths(args);
-  lengths.limitKeyBlocks();
-}
-
 static int64_t rowCapacity(Call &call, const Batch &batch,
                            const Lengths &lengths) {
   int64_t rows =
@@ -36,37 +31,52 @@ static int64_t rowCapacity(Call &call, const Batch &batch,
   return rows;
 }
 
-static void execute(Call &call, const SparseAttnStemScoresArgs &args) {
+static int64_t keyBlockCapacity(Call &call, const Batch &batch,
+                                const Lengths &lengths) {
+  int64_t keys =
+      std::min(lengths.totalKeys.value, lengths.keys.value * lengths.requests);
+  int64_t blocks =
+      std::min(int64_t(lengths.maxKeyBlocks()) * lengths.requests,
+               packedBlocks(keys, lengths.requests, lengths.blockSize));
+  call.limitCount("blocks of keys, over all KV heads",
+                  double(blocks) * batch.kvHeads());
+  return blocks;
+}
+
+/// Returns the plan that it makes. The last two are for the steps that share
+/// it.
+static Plan execute(Call &call, const SparseAttnStemScoresArgs &args,
+                    const GatheredTiles &tiles = {},
+                    const DLTensor *promptTokens = nullptr) {
   ScoresProblem problem;
-  const Batch &batch = problem.batch;
-  Lengths &lengths = problem.lengths;
-  bindBatch(call, args.batch, problem.batch, lengths);
+  const Batch &batch = problem.batch = call.batch(args.batch);
+  Lengths &lengths = problem.lengths = call.lengths(args.batch);
+  lengths.limitKeyBlocks();
+  lengths.promptTokens = call.indices("num_prompt_tokens", promptTokens);
+  problem.tiles = tiles;
   problem.scores = call.table("scores", args.scores, Access::Write);
   if (call.verdict.failed())
-    return;
+    return {};
   fitInto(lengths, problem.scores, "what 'scores' has room for");
+  tiles.admit(lengths, batch);
   problem.lambda = args.lambda_mag;
 
   int64_t rows = rowCapacity(call, batch, lengths);
-  int64_t totalKeys =
-      std::min(lengths.totalKeys.value, lengths.keys.value * lengths.requests);
-  int64_t keyBlocks =
-      std::min(int64_t(lengths.maxKeyBlocks()) * lengths.requests,
-               packedBlocks(totalKeys, lengths.requests, lengths.blockSize));
-  call.limitCount("blocks of keys, over all KV heads",
-                  double(keyBlocks) * batch.kvHeads());
+  int64_t keyBlocks = keyBlockCapacity(call, batch, lengths);
   if (call.verdict.failed())
-    return;
+    return {};
   int kvHeads = batch.kvHeads();
   problem.plan = call.allocatePlan(lengths.requests, rows, keyBlocks);
-  problem.pooledQueries =
-      call.allocate<Half>(kvHeads, rows * batch.groupSize(), problem.depth());
-  problem.pooledKeys = call.allocate<Half>(kvHeads, keyBlocks, problem.depth());
+  problem.pooledQueries = call.allocate<Half>(
+      kvHeads, kStemStride, rows * batch.groupSize(), batch.headSize());
+  problem.pooledKeys =
+      call.allocate<Half>(kvHeads, kStemStride, keyBlocks, batch.headSize());
   problem.magnitudes = call.allocate<float>(kvHeads, keyBlocks, problem.runs());
   problem.biases = call.allocate<float>(kvHeads, keyBlocks);
   call.limitCount("tiles of scores", double(kvHeads) * problem.stripCapacity() *
                                          std::max(problem.columnTiles(), 1));
   call.run(problem, problem.lengths, lastPageOf(batch.pages()));
+  return problem.plan;
 }
 
 namespace {
@@ -77,7 +87,7 @@ struct SelectNames {
 } // namespace
 
 static void execute(Call &call, const SparseAttnSelectArgs &args,
-                    SelectNames names = {}) {
+                    SelectNames names = {}, const Plan *plan = nullptr) {
   SelectProblem problem;
   problem.scores = call.table(names.scores, args.scores, Access::Read);
   problem.mask = call.table("mask", args.mask, Access::Write);
@@ -101,8 +111,11 @@ static void execute(Call &call, const SparseAttnSelectArgs &args,
     fitInto(lengths, problem.scores, "what the scores have room for");
   fitInto(lengths, problem.mask, "what 'mask' has room for");
 
-  problem.plan = call.allocatePlan(
-      lengths.requests, problem.mask.packed ? problem.mask.rows : 0, 0);
+  problem.isPrepared = plan;
+  problem.plan =
+      plan ? *plan
+           : call.allocatePlan(lengths.requests,
+                               problem.mask.packed ? problem.mask.rows : 0, 0);
   call.run(problem, lengths);
 }
 
@@ -118,55 +131,69 @@ static void execute(Call &call, const SparseAttnStemTpdArgs &args) {
   execute(call, select, {"block_logits", "kv_seq_lens"});
 }
 
-static void executeWithScores(Call &call, const PrefillProblem &problem,
-                              const SparseAttnPagedPrefillArgs &args);
-
-static void execute(Call &call, const SparseAttnPagedPrefillArgs &args) {
-  PrefillProblem problem;
-  const Batch &batch = problem.batch;
-  bindBatch(call, args.batch, problem.batch, problem.lengths);
-  problem.mask = call.table("mask", args.mask, Access::Read);
-  problem.alibiSlopes =
-      call.view<const float, 1>("alibi_slopes", args.alibi_slopes).data;
-  problem.out = call.view<Half, 3>("out", args.out);
-  problem.lse = call.view<float, 2>("lse", args.lse);
-  if (call.verdict.failed())
-    return;
-  if (args.has_policy && needsScores(args.policy))
-    return executeWithScores(call, problem, args);
-
-  if (args.mask)
-    fitInto(problem.lengths, problem.mask, "what 'mask' has room for");
-  if (args.has_policy)
-    problem.policy = args.policy;
-  else
-    problem.policy.first = kMaxKeyBlocks;
-  problem.scale = args.has_scale ? args.scale : batch.defaultScale();
-  problem.plan = call.allocatePlan(
-      problem.lengths.requests, rowCapacity(call, batch, problem.lengths), 0);
-  call.run(problem, problem.lengths, lastPageOf(batch.pages()));
-}
-
 static constexpr auto executeAny = [](Call &call, const auto &args) {
   execute(call, args);
 };
 
-/// Scores, selects and attends, with the scores and the mask in the workspace.
-static void executeWithScores(Call &call, const PrefillProblem &problem,
-                              const SparseAttnPagedPrefillArgs &args) {
-  int64_t heads = problem.batch.heads();
-  int64_t rows = rowCapacity(call, problem.batch, problem.lengths);
-  int64_t columns = problem.lengths.maxKeyBlocks();
-  int64_t words = kMaskHeaderWords + ceilDiv(columns, kWordBits);
-  int64_t scoresShape[] = {heads, rows, columns};
-  int64_t maskShape[] = {heads, rows, words};
-  DLTensor mask = call.allocateTensor(kI32, maskShape);
-  DLTensor scores = call.allocateTensor(kBF16, scoresShape);
+static PrefillProblem bindPrefill(Call &call,
+                                  const SparseAttnPagedPrefillArgs &args) {
+  PrefillProblem problem;
+  call.bindAttention(args, problem);
+  problem.lengths.limitKeyBlocks();
+  problem.mask = call.table("mask", args.mask, Access::Read);
+  if (call.verdict.failed())
+    return problem;
+  if (args.mask) {
+    fitInto(problem.lengths, problem.mask, "what 'mask' has room for");
+    problem.headsEachMask =
+        Divisor::of(problem.batch.heads() / problem.mask.heads);
+  }
+  problem.isDense = !args.has_policy && !args.mask;
+  problem.heads = Divisor::of(problem.batch.heads());
+  problem.variant = args.variant == SparseAttnPrefillAuto
+                        ? choosePrefillVariant(args).variant
+                        : args.variant;
+  problem.tiles.type =
+      multipliesInFp8(args.batch) ? FloatType::E4M3 : problem.outType;
+  return problem;
+}
 
+/// Tiles take at most this many bytes, or as many as the output.
+static constexpr double kTileBudget = 1 << 29;
+
+/// With room for `kvHeads`, if the variant needs them.
+static GatheredTiles allocateTiles(Call &call, const PrefillProblem &problem,
+                                   int kvHeads) {
+  GatheredTiles tiles = problem.tiles;
+  tiles.isPresent = problem.variant == SparseAttnPrefillGathered &&
+                    call.context.device.device_type != kDLCPU;
+  if (!tiles.isPresent)
+    return tiles;
+  const Batch &batch = problem.batch;
+  int keys = problem.lengths.blockSize;
+  int bytes = keys * batch.headSize() * bytesOf(tiles.type);
+  double budget = std::max(kTileBudget, double(sizeof(Half)) * batch.tokens() *
+                                            batch.heads() * batch.headSize());
+  auto blocks =
+      int64_t(std::min(double(keyBlockCapacity(call, batch, problem.lengths)),
+                       budget / 2 / bytes / kvHeads));
+  tiles.blocks = call.allocate<char>(kvHeads, blocks, 2, bytes);
+  if (batch.kScale.isPerToken)
+    tiles.keyScales = call.allocate<float>(kvHeads, blocks, keys);
+  return tiles;
+}
+
+/// Scores, selects and attends, with one plan.
+static void scoreAndAttend(Verdict &verdict, const SparseAttnContext &context,
+                           SparseAttnPagedPrefillArgs args,
+                           const DLTensor &scores, const DLTensor &mask,
+                           const GatheredTiles &tiles) {
+  Call scoring(verdict, context), selecting = scoring, attending = scoring;
   SparseAttnStemScoresArgs score = sparseAttnStemScoresDefaults();
   score.batch = args.batch;
   score.scores = &scores;
   score.lambda_mag = args.lambda_mag;
+  Plan plan = execute(scoring, score, tiles, args.num_prompt_tokens);
 
   SparseAttnSelectArgs select = sparseAttnSelectDefaults();
   select.scores = &scores;
@@ -174,19 +201,66 @@ static void executeWithScores(Call &call, const PrefillProblem &problem,
   select.cu_seqlens_q = args.batch.cu_seqlens_q;
   select.num_prompt_tokens = args.num_prompt_tokens;
   select.mask = &mask;
+  select.block_size = args.batch.block_size;
   select.propagate_poison = true;
   select.policy = args.policy;
+  execute(selecting, select, {}, &plan);
 
-  SparseAttnPagedPrefillArgs attend = args;
-  attend.mask = &mask;
-  attend.has_policy = false;
-  attend.num_prompt_tokens = nullptr;
+  args.mask = &mask;
+  args.has_policy = false;
+  PrefillProblem problem = bindPrefill(attending, args);
+  problem.tiles = tiles;
+  problem.plan = plan;
+  problem.isPrepared = true;
+  attending.run(problem, problem.lengths, lastPageOf(problem.batch.pages()));
+}
+
+/// Scores grow with the square of the length. Past this many bytes, the KV
+/// heads take turns.
+static constexpr double kScoreBudget = 1 << 30;
+
+static void executeWithScores(Call &call, const PrefillProblem &problem,
+                              SparseAttnPagedPrefillArgs args) {
+  const Batch &batch = problem.batch;
+  int64_t rows = rowCapacity(call, batch, problem.lengths);
+  int64_t columns = problem.lengths.maxKeyBlocks();
+  double bytesEach =
+      double(sizeof(Half)) * batch.groupSize() * double(rows) * double(columns);
+  int atOnce =
+      int(std::clamp(kScoreBudget / bytesEach, 1.0, double(batch.kvHeads())));
+  int64_t heads = int64_t(atOnce) * batch.groupSize();
+  int64_t scoresShape[] = {heads, rows, columns};
+  int64_t maskShape[] = {heads, rows,
+                         kMaskHeaderWords + ceilDiv(columns, kWordBits)};
+  DLTensor mask = call.allocateTensor(kI32, maskShape);
+  DLTensor scores = call.allocateTensor(kBF16, scoresShape);
+  GatheredTiles tiles = allocateTiles(call, problem, atOnce);
+  args.variant = problem.variant;
 
   call.runSteps([&](const SparseAttnContext &context) {
-    checkAndExecute(call.verdict, context, score, executeAny);
-    checkAndExecute(call.verdict, context, select, executeAny);
-    checkAndExecute(call.verdict, context, attend, executeAny);
+    for (int first = 0; first < batch.kvHeads(); first += atOnce) {
+      int count = std::min(atOnce, batch.kvHeads() - first);
+      scoresShape[0] = maskShape[0] = int64_t(count) * batch.groupSize();
+      scoreAndAttend(call.verdict, context, HeadSlice(args, first, count).args,
+                     scores, mask, tiles);
+    }
   });
+}
+
+static void executePrefill(Call &call, const SparseAttnPagedPrefillArgs &args) {
+  PrefillProblem problem = bindPrefill(call, args);
+  if (call.verdict.failed())
+    return;
+  if (args.has_policy && needsScores(args.policy))
+    return executeWithScores(call, problem, args);
+  const Batch &batch = problem.batch;
+  Lengths &lengths = problem.lengths;
+  problem.tiles = allocateTiles(call, problem, batch.kvHeads());
+  problem.tiles.admit(lengths, batch);
+  problem.plan = call.allocatePlan(
+      lengths.requests, rowCapacity(call, batch, lengths),
+      problem.tiles.isPresent ? keyBlockCapacity(call, batch, lengths) : 0);
+  call.run(problem, lengths, lastPageOf(batch.pages()));
 }
 
 SparseAttnStatus sparseAttnStemScores(const SparseAttnContext *context,
@@ -207,5 +281,5 @@ SparseAttnStatus sparseAttnStemTpd(const SparseAttnContext *context,
 SparseAttnStatus
 sparseAttnPagedPrefill(const SparseAttnContext *context,
                        const SparseAttnPagedPrefillArgs *args) {
-  return enter("paged_prefill", context, args, executeAny);
+  return enter("paged_prefill", context, args, executePrefill);
 }

@@ -3,7 +3,9 @@
 #ifndef SPARSEATTN_LIB_RUNTIME_PREFILLPROBLEMS_H
 #define SPARSEATTN_LIB_RUNTIME_PREFILLPROBLEMS_H
 
-#include "Batch.h"
+#include "AttentionProblem.h"
+
+#include <cstring>
 
 namespace sparse_attn {
 
@@ -49,8 +51,25 @@ struct TableRow {
   }
 };
 
-/// Scoring pools each block to one bf16 vector of `depth()` values, and then
-/// multiplies those of the queries by those of the keys.
+/// Keys and values as prefill holds them in shared memory, block after block
+/// in the order of the plan.
+struct GatheredTiles {
+  FloatType type = FloatType::F16;
+  /// [KV heads, blocks, K and V, bytes]
+  View<char, 4> blocks;
+  /// [KV heads, blocks, keys], if each key has a scale.
+  View<float, 3> keyScales;
+  bool isPresent = false;
+
+  /// A request whose heads of a group fit one task reads each key only once.
+  void admit(Lengths &lengths, const Batch &batch) const {
+    lengths.leastGatheredQueries = kBlockSize / batch.groupSize() + 1;
+    lengths.gatheredCapacity = blocks.size[1];
+  }
+};
+
+/// Scoring pools each block to a bf16 vector for each offset modulo the stride,
+/// and then multiplies those of the queries by those of the keys.
 struct ScoresProblem {
   /// The side of one tile of that product.
   static constexpr int kTile = 128;
@@ -60,29 +79,33 @@ struct ScoresProblem {
   Plan plan;
   RowTable scores;
   float lambda = 0;
-  /// [KV heads, row capacity x group size, depth]
-  View<Half, 3> pooledQueries;
-  /// [KV heads, key block capacity, depth], with the offsets in reverse order.
-  View<Half, 3> pooledKeys;
+  /// [KV heads, offsets, row capacity x group size, D]
+  View<Half, 4> pooledQueries;
+  /// [KV heads, offsets in reverse order, key block capacity, D]
+  View<Half, 4> pooledKeys;
   /// [KV heads, key block capacity, runs]: the log of each run's largest norm.
   View<float, 3> magnitudes;
   /// [KV heads, key block capacity]
   View<float, 2> biases;
+  /// Filled on the way, for the attention that follows.
+  GatheredTiles tiles;
 
   SPARSE_ATTN_SHARED int runs() const {
     return lengths.blockSize / kStemStride;
   }
-  SPARSE_ATTN_SHARED int depth() const {
-    return kStemStride * batch.headSize();
-  }
 
-  SPARSE_ATTN_SHARED Half *pooledQuery(int row, int head) const {
+  SPARSE_ATTN_SHARED Half *pooledQuery(int row, int head, int offset) const {
     int group = batch.groupSize();
-    return pooledQueries.at(head / group, row * group + head % group);
+    return pooledQueries.at(head / group, offset, row * group + head % group);
+  }
+  SPARSE_ATTN_SHARED Half *pooledKey(int block, int kvHead, int offset) const {
+    return pooledKeys.at(kvHead, kStemStride - 1 - offset, block);
   }
 
-  SPARSE_ATTN_SHARED static float magnitude(float squaredNorm) {
-    return logf(sqrtf(squaredNorm) + 1e-6f);
+  /// From the squared norm of a value that lacks its scale.
+  SPARSE_ATTN_SHARED float magnitude(float squaredNorm, int kvHead) const {
+    return logf(sqrtf(squaredNorm) * fabsf(batch.vScale.ofHead(kvHead)) +
+                1e-6f);
   }
 
   /// The bias of one block, from the mean of its request's `count` magnitudes
@@ -106,7 +129,7 @@ struct ScoresProblem {
 
   /// No batch has more strips for each KV head than this.
   SPARSE_ATTN_SHARED int stripCapacity() const {
-    return pooledQueries.size[1] / kTile + lengths.requests;
+    return pooledQueries.size[2] / kTile + lengths.requests;
   }
 
   int columnTiles() const { return ceilDiv(lengths.maxKeyBlocks(), kTile); }
@@ -151,6 +174,8 @@ struct SelectProblem {
   RowTable scores, mask;
   SparseAttnPolicy policy = {};
   bool propagatePoison = false;
+  /// Scoring has made the plan.
+  bool isPrepared = false;
 
   SPARSE_ATTN_SHARED Budget budget(const Request &request,
                                    const RowGeometry &row) const {
@@ -166,54 +191,103 @@ struct SelectProblem {
 
 /// The blocks that one head of one row attends to.
 struct RowSelection {
-  RowGeometry geometry;
-  /// The row of the mask, if there is one.
+  /// The row of the mask, or else what the policy keeps.
   const void *mask;
+  KeptRanges ranges;
+  /// The blocks that hold a key which one of its queries sees.
+  int visible;
 };
 
-struct PrefillProblem {
-  Batch batch;
-  Lengths lengths;
-  Plan plan;
-  /// If `mask` has no heads, the policy selects. Dense is a policy too.
+struct PrefillProblem : AttentionProblem {
+  /// If it has no heads, the policy selects, unless `isDense`.
   RowTable mask;
-  SparseAttnPolicy policy = {};
-  const float *alibiSlopes = nullptr;
-  float scale = 0;
-  View<Half, 3> out;
-  View<float, 2> lse;
+  bool isDense = false;
+  Divisor heads, headsEachMask;
+  SparseAttnPrefillVariant variant = SparseAttnPrefillInPlace;
+  /// Their type is that of the products, whether or not they are present.
+  GatheredTiles tiles;
+  /// Scoring has made the plan, and filled the tiles.
+  bool isPrepared = false;
+
+  /// Dense, causal and in 16 bits, with no option and no bound on the whole
+  /// batch.
+  bool isPlain() const {
+    return isDense && causal && !shapesLogits() && !sinks &&
+           !lengths.queryPositions.data && batch.cacheType != FloatType::E4M3 &&
+           blockSize.value == kBlockSize &&
+           lengths.totalKeys.value == SPARSE_ATTN_NO_BOUND;
+  }
+  /// For a problem that is, an equal one from which the compiler can tell.
+  SPARSE_ATTN_SHARED PrefillProblem knownToBePlain() const {
+    PrefillProblem plain = *this;
+    plain.isDense = plain.causal = true;
+    plain.mask = {};
+    plain.alibiSlopes = plain.sinks = nullptr;
+    plain.softcap = 0;
+    plain.batch.cacheType = FloatType::F16;
+    constexpr Divisor kUsualSize = Divisor::of(kBlockSize);
+    plain.blockSize = kUsualSize;
+    return plain;
+  }
 
   SPARSE_ATTN_SHARED RowSelection select(int index, const Request &request,
                                          int head, int row) const {
-    RowSelection selection = {lengths.geometry(request, row), nullptr};
+    int end = int(std::min<int64_t>((row + int64_t(1)) * blockSize.value,
+                                    request.queries));
+    int last = lastVisible(positionOf(request, end - 1), request.keys);
+    RowSelection selection = {nullptr,
+                              {kMaxKeyBlocks, 0, 0},
+                              blockSize.divideUp(std::max(last + 1, 0))};
+    if (isDense)
+      return selection;
     if (mask.heads)
       selection.mask = rowOf<const char>(
-          mask, index, request, head / (batch.heads() / mask.heads), row);
+          mask, index, request, headsEachMask.divide(head).quotient, row);
+    else
+      selection.ranges =
+          KeptRanges::get(policy, lengths.geometry(request, row));
     return selection;
+  }
+
+  /// Saturates where no distance is precise in f32 anyway.
+  SPARSE_ATTN_SHARED static int positionOf(const Request &request, int query) {
+    constexpr int64_t kFar = kPositionLimit + (kPositionLimit >> 1);
+    return int(clamp(int64_t(request.position) + query, -kFar, kFar));
   }
 
   SPARSE_ATTN_SHARED bool isPoisoned(const RowSelection &row) const {
     return mask.bits && *static_cast<const int32_t *>(row.mask) != 0;
   }
 
-  /// One word of the blocks that are both selected and visible. `word` must
-  /// have a visible block.
+  /// One word of the blocks that are both selected and visible.
   SPARSE_ATTN_SHARED uint32_t attended(const RowSelection &row,
                                        int word) const {
-    int visible = row.geometry.visibleBlocks();
+    uint32_t visible = bitsBelow(row.visible, word);
+    if (!mask.heads || !visible)
+      return row.ranges.bits(word) & visible;
+    if (mask.bits)
+      return static_cast<const uint32_t *>(row.mask)[kMaskHeaderWords + word] &
+             visible;
+    const auto *bytes =
+        static_cast<const uint8_t *>(row.mask) + word * kWordBits;
     uint32_t kept = 0;
-    if (!mask.heads) {
-      kept = keptByPosition(policy, row.geometry, word);
-    } else if (mask.bits) {
-      kept = static_cast<const uint32_t *>(row.mask)[kMaskHeaderWords + word];
-    } else {
-      const auto *bytes =
-          static_cast<const uint8_t *>(row.mask) + word * kWordBits;
-      int count = std::min(visible - word * kWordBits, +kWordBits);
-      for (int bit = 0; bit < count; ++bit)
-        kept |= uint32_t(bytes[bit] != 0) << bit;
-    }
-    return kept & bitsBelow(visible, word);
+    int count = std::min(row.visible - word * kWordBits, +kWordBits);
+    int quads = reinterpret_cast<uintptr_t>(bytes) % 4 ? 0 : count / 4;
+    for (int i = 0; i < kWordBits / 4; ++i)
+      kept |= i < quads ? nonzeroBytes(bytes + 4 * i) << 4 * i : 0;
+#pragma unroll 2
+    for (int bit = 4 * quads; bit < count; ++bit)
+      kept |= uint32_t(bytes[bit] != 0) << bit;
+    return kept;
+  }
+
+private:
+  /// A bit for each of four aligned bytes.
+  SPARSE_ATTN_SHARED static uint32_t nonzeroBytes(const uint8_t *bytes) {
+    uint32_t word;
+    memcpy(&word, __builtin_assume_aligned(bytes, 4), sizeof(word));
+    uint32_t tops = (((word & 0x7f7f7f7f) + 0x7f7f7f7f) | word) & 0x80808080;
+    return tops * 0x00204081 >> 28;
   }
 };
 

@@ -7,9 +7,11 @@ using namespace sparse_attn;
 /// Completes a problem whose ranges are set, and runs it.
 static void rankRows(Call &call, const SparseAttnTopKRows &args,
                      TopKProblem &problem) {
-  problem.logits = call.view<const char, 2>("logits", args.logits);
+  problem.logits =
+      call.view<const char, 2>("logits", args.logits, /*alignedRows=*/false);
   problem.indices = call.view<int32_t, 2>("indices", args.indices);
-  problem.values = call.view<char, 2>("values", args.values);
+  problem.values =
+      call.view<char, 2>("values", args.values, /*alignedRows=*/false);
   problem.type = floatTypeOf(*args.logits);
   problem.hasPlainRanges = problem.nextN == 1 && problem.ends.rowStride == 1 &&
                            problem.starts.type == IndexView::Type::I32 &&

@@ -51,8 +51,7 @@ struct TopKProblem {
 
   template <typename Element>
   SPARSE_ATTN_SHARED const Element *logitsOf(int row) const {
-    return reinterpret_cast<const Element *>(logits.data) +
-           row * logits.stride[0];
+    return reinterpret_cast<const Element *>(logits.at(row));
   }
 
   SPARSE_ATTN_SHARED TopKRow read(int index) const {
@@ -107,8 +106,7 @@ struct TopKProblem {
         value = index < 0 ? Element(NAN) : value;
       }
       if (values.data)
-        reinterpret_cast<Element *>(
-            values.data)[row.index * values.stride[0] + i] = value;
+        reinterpret_cast<Element *>(values.at(row.index))[i] = value;
     }
   }
 

@@ -22,6 +22,8 @@ SparseAttnStatus Verdict::fail(SparseAttnStatus kind, const char *format, ...) {
 std::string sparse_attn::describe(DLDataType type) {
   if (sameType(type, kBool))
     return "bool";
+  if (sameType(type, kE4M3))
+    return "e4m3";
   std::string bits = std::to_string(type.bits);
   if (type.lanes != 1)
     bits += "x" + std::to_string(type.lanes);

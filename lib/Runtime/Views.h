@@ -10,9 +10,16 @@ namespace sparse_attn {
 /// The bits of an f16 or a bf16.
 using Half = uint16_t;
 
-enum class FloatType : uint8_t { F32, BF16, F16 };
+enum class FloatType : uint8_t { F32, BF16, F16, E4M3 };
 
-/// A tensor whose last stride is 1, or none at all.
+SPARSE_ATTN_SHARED constexpr int bytesOf(FloatType type) {
+  return type == FloatType::F32 ? 4 : type == FloatType::E4M3 ? 1 : 2;
+}
+
+inline constexpr float kLargestE4M3 = 448;
+
+/// A tensor, or none at all. One of `char` has elements of a type that is known
+/// only at run time, and its strides are in bytes.
 template <typename T, int Rank>
 struct View {
   T *data = nullptr;
@@ -29,6 +36,22 @@ struct View {
     return data + offset;
   }
 };
+
+/// What an e4m3 tensor is multiplied by, by token or page, head and slot. The
+/// strides of what it does not vary with are 0. With no data, all are 1.
+template <typename T>
+struct ScalesOf : View<T, 3> {
+  bool isPerToken = false;
+
+  SPARSE_ATTN_SHARED float get(int token, int head, int slot = 0) const {
+    return this->data ? *this->at(token, head, slot) : 1;
+  }
+  /// The part that all tokens share.
+  SPARSE_ATTN_SHARED float ofHead(int head) const {
+    return isPerToken ? 1 : get(0, head);
+  }
+};
+using Scales = ScalesOf<const float>;
 
 /// An entry of a tensor of indices, for code that is bound by latency. Finding,
 /// loading and using it are separate steps with no branch, so that loads
@@ -106,7 +129,7 @@ struct Divisor {
   int value = 1, shift = 31;
   uint32_t multiplier = 1u << 31;
 
-  static Divisor of(int value) {
+  SPARSE_ATTN_SHARED static constexpr Divisor of(int value) {
     int shift = 31 + int(std::bit_width(unsigned(value - 1)));
     return {value, shift, uint32_t(((uint64_t(1) << shift) - 1) / value + 1)};
   }

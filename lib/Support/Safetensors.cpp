@@ -26,6 +26,7 @@ static constexpr std::pair<std::string_view, DLDataType> kTypes[] = {
     {"I64", kI64},
     {"F16", kF16},
     {"BF16", kBF16},
+    {"F8_E4M3", kE4M3},
     {"F32", kF32},
     {"F64", {kDLFloat, 64, 1}},
 };

@@ -61,6 +61,41 @@ TestBatch TestBatch::probe(const BatchShape &shape) {
   return batch;
 }
 
+double TestBatch::scaleAt(const Tensor &scale, int64_t token, int64_t head,
+                          int64_t slot) {
+  if (!scale)
+    return 1;
+  if (scale.shape.size() == 1)
+    return scale.get({scale.shape[0] > 1 ? head : 0});
+  return scale.shape.size() == 2 ? scale.get({token, head})
+                                 : scale.get({token, head, slot});
+}
+
+void TestBatch::quantize(Random &random, bool queries) {
+  auto convert = [&](Tensor &tensor, std::initializer_list<Shape> layouts) {
+    Tensor scale(kF32, oneOf(random, layouts)), codes(kE4M3, tensor.shape);
+    std::uniform_real_distribution<double> draw(0.015, 0.05);
+    scale.fill([&] { return draw(random); });
+    std::vector<double> values = tensor.values();
+    int64_t slots = tensor.shape.size() == 4 ? shape.pageSize : 1, i = 0;
+    codes.fill([&] {
+      int64_t row = i / shape.headSize, head = row / slots % tensor.shape[1];
+      int64_t token = row / slots / tensor.shape[1];
+      // An unused slot has a stale scale too.
+      if (std::isnan(values[i]) && scale.shape.size() == 3)
+        scale.set({token, head, row % slots}, NAN);
+      return values[i++] / scaleAt(scale, token, head, row % slots);
+    });
+    tensor = codes;
+    return scale;
+  };
+  if (queries)
+    qScale = convert(q, {{1}, {q.shape[0], shape.heads}});
+  kScale = convert(
+      k, {{1}, {shape.kvHeads}, {k.shape[0], shape.kvHeads, shape.pageSize}});
+  vScale = convert(v, {{1}, {shape.kvHeads}});
+}
+
 Tensor TestBatch::slot(const Tensor &cache, int request, int key) const {
   auto page = int64_t(tables.get({request, key / shape.pageSize}));
   return cache.slice(0, page, 1).slice(2, key % shape.pageSize, 1);
@@ -227,12 +262,21 @@ using Rows = std::vector<std::vector<double>>;
 struct Head {
   Head(const TestBatch &batch, int b, int h) {
     int kvHead = h / (batch.shape.heads / batch.shape.kvHeads);
-    for (int i = 0; i < batch.shape.requests[b].queries; ++i)
-      q.push_back(
-          batch.q.slice(0, batch.firstToken(b) + i, 1).slice(1, h, 1).values());
-    for (int j = 0; j < batch.shape.requests[b].keys; ++j) {
-      k.push_back(batch.slot(batch.k, b, j).slice(1, kvHead, 1).values());
-      v.push_back(batch.slot(batch.v, b, j).slice(1, kvHead, 1).values());
+    auto add = [](Rows &rows, const Tensor &row, double scale) {
+      for (double &value : rows.emplace_back(row.values()))
+        value *= scale;
+    };
+    for (int i = 0, token = batch.firstToken(b);
+         i < batch.shape.requests[b].queries; ++i)
+      add(q, batch.q.slice(0, token + i, 1).slice(1, h, 1),
+          TestBatch::scaleAt(batch.qScale, token + i, h));
+    for (int j = 0, size = batch.shape.pageSize;
+         j < batch.shape.requests[b].keys; ++j) {
+      auto page = int64_t(batch.tables.get({b, j / size}));
+      add(k, batch.slot(batch.k, b, j).slice(1, kvHead, 1),
+          TestBatch::scaleAt(batch.kScale, page, kvHead, j % size));
+      add(v, batch.slot(batch.v, b, j).slice(1, kvHead, 1),
+          TestBatch::scaleAt(batch.vScale, page, kvHead));
     }
   }
   Rows q, k, v;
@@ -300,19 +344,47 @@ std::vector<double> test::referenceScores(const TestBatch &batch,
   return scores.values();
 }
 
-Attention test::referenceAttention(const TestBatch &batch, double scale,
-                                   const Tensor &mask, const Tensor &slopes) {
-  auto selects = [&](int b, int h, int i, int j) {
-    return !mask || mask.get({b, h / (batch.shape.heads / mask.shape[1]),
-                              i / 128, j / 128}) != 0;
+Options test::randomOptions(const TestBatch &batch, Random &random,
+                            bool withPositions) {
+  auto sometimes = [&] { return uniform(random, 0, 2) == 0; };
+  const BatchShape &shape = batch.shape;
+  Options options = {sometimes() ? oneOf(random, {0.3f, 0.f, -0.1f})
+                                 : 1 / std::sqrt(float(shape.headSize))};
+  if (sometimes())
+    options.slopes = Tensor::normal(kF32, {shape.heads}, random, 0.05, 0.04);
+  if (sometimes())
+    options.sinks = Tensor::normal(kF32, {shape.heads}, random, 2, 3);
+  if (sometimes())
+    options.softcap = oneOf(random, {1.5, 30.0, 1e6});
+  options.causal = !sometimes();
+  if (!withPositions || !sometimes())
+    return options;
+  int base = oneOf(random, {0, 1000000});
+  auto draw = [&](int most) {
+    Tensor positions(shape.indexType, batch.seqLens.shape);
+    positions.fill([&] { return base + uniform(random, 0, most); });
+    return positions;
   };
-  return referenceAttentionTo(batch, scale, selects, slopes);
+  options.qPositions = draw(900);
+  if (!sometimes())
+    options.kPositions = draw(400);
+  return options;
+}
+
+Attention test::referenceAttention(const TestBatch &batch,
+                                   const Options &options, const Tensor &mask,
+                                   int blockSize) {
+  return referenceAttentionTo(batch, options, [&](int b, int h, int i, int j) {
+    return !mask || mask.get({b, h / (batch.shape.heads / mask.shape[1]),
+                              i / blockSize, j / blockSize}) != 0;
+  });
 }
 
 Attention test::referenceAttentionTo(
-    const TestBatch &batch, double scale,
-    const std::function<bool(int, int, int, int)> &selects,
-    const Tensor &slopes) {
+    const TestBatch &batch, const Options &options,
+    const std::function<bool(int, int, int, int)> &selects) {
+  const auto &[scale, slopes, sinks, qPositions, kPositions, softcap, causal] =
+      options;
   int heads = batch.shape.heads, headSize = batch.shape.headSize;
   size_t rows = batch.q.shape[0] * heads;
   Attention result = {std::vector<double>(rows * headSize),
@@ -323,12 +395,19 @@ Attention test::referenceAttentionTo(
       Head head(batch, b, h);
       double slope = slopes ? slopes.get({h}) : 0;
       for (int i = 0; i < n; ++i) {
-        int p = l - n + i;
+        double p = i + (qPositions ? qPositions.get({b}) : l - n) -
+                   (kPositions ? kPositions.get({b}) : 0);
         std::vector<std::pair<double, int>> logits;
-        for (int j = 0; j <= p; ++j)
-          if (selects(b, h, i, j))
-            logits.emplace_back(
-                scale * dot(head.q[i], head.k[j]) + slope * (j - p), j);
+        for (int j = 0; j < l && (j <= p || !causal); ++j) {
+          if (!selects(b, h, i, j))
+            continue;
+          double logit = scale * dot(head.q[i], head.k[j]);
+          if (softcap > 0)
+            logit = softcap * std::tanh(logit / softcap);
+          logits.emplace_back(logit - slope * std::abs(j - p), j);
+        }
+        if (sinks)
+          logits.emplace_back(sinks.get({h}), -1);
         if (logits.empty())
           continue;
         double top = std::ranges::max(logits).first, sum = 0;
@@ -338,7 +417,7 @@ Attention test::referenceAttentionTo(
         result.lse[row] = top + std::log(sum);
         for (auto [logit, j] : logits) {
           double weight = std::exp(logit - top) / sum;
-          for (int c = 0; c < headSize; ++c)
+          for (int c = 0; c < headSize && j >= 0; ++c)
             result.out[row * headSize + c] += weight * head.v[j][c];
         }
       }
@@ -380,7 +459,9 @@ Tensor test::referenceSummaries(const TestBatch &batch) {
       auto page = int64_t(batch.tables.get({b, j / shape.pageSize}));
       for (int h = 0; h < shape.kvHeads; ++h) {
         for (int c = 0; c < shape.headSize; ++c) {
-          double key = batch.k.get({page, h, j % shape.pageSize, c});
+          double key =
+              batch.k.get({page, h, j % shape.pageSize, c}) *
+              TestBatch::scaleAt(batch.kScale, page, h, j % shape.pageSize);
           summaries.set({page, h, 0, c},
                         std::fmin(summaries.get({page, h, 0, c}), key));
           summaries.set({page, h, 1, c},

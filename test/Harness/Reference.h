@@ -33,6 +33,13 @@ struct TestBatch {
   /// j + 1 over the keys seen.
   static TestBatch probe(const BatchShape &shape);
 
+  /// Turns the caches, and with `queries` Q too, to e4m3, with random scales in
+  /// random layouts. `shape.type` stays the type of the output.
+  void quantize(Random &random, bool queries);
+  /// What a tensor's scale is at these indices; 1 if it has none.
+  static double scaleAt(const Tensor &scale, int64_t token, int64_t head,
+                        int64_t slot = 0);
+
   /// All KV heads of one key of `cache`, as [1, Hkv, 1, D].
   Tensor slot(const Tensor &cache, int request, int key) const;
   int firstToken(int request) const;
@@ -41,6 +48,7 @@ struct TestBatch {
 
   BatchShape shape;
   Tensor q, k, v, tables, seqLens, cuSeqlens, promptTokens;
+  Tensor qScale, kScale, vScale;
 };
 
 struct Rule {
@@ -76,14 +84,22 @@ std::vector<double> referenceTopKPerRow(const Tensor &logits,
 struct Attention {
   std::vector<double> out, lse;
 };
-Attention referenceAttention(const TestBatch &batch, double scale,
-                             const Tensor &mask = {},
-                             const Tensor &slopes = {});
+struct Options {
+  double scale;
+  Tensor slopes, sinks, qPositions, kPositions;
+  double softcap = 0;
+  bool causal = true;
+};
+/// Each option is there or not at random.
+Options randomOptions(const TestBatch &batch, Random &random,
+                      bool withPositions);
+
+Attention referenceAttention(const TestBatch &batch, const Options &options,
+                             const Tensor &mask = {}, int blockSize = 128);
 /// `selects(b, h, i, j)` says whether query i of head h may see key j.
 Attention
-referenceAttentionTo(const TestBatch &batch, double scale,
-                     const std::function<bool(int, int, int, int)> &selects,
-                     const Tensor &slopes = {});
+referenceAttentionTo(const TestBatch &batch, const Options &options,
+                     const std::function<bool(int, int, int, int)> &selects);
 
 /// The ascending blocks that `rules` keep in decode, of one score each.
 std::vector<int> referenceDecodeRow(const std::vector<Rule> &rules,

@@ -67,6 +67,9 @@ void Runner::bind(const TestBatch &from, SparseAttnBatch &to) {
   to.block_tables = in(from.tables);
   to.seq_lens = in(from.seqLens);
   to.cu_seqlens_q = in(from.cuSeqlens);
+  to.q_scale = in(from.qScale);
+  to.k_scale = in(from.kScale);
+  to.v_scale = in(from.vScale);
 }
 
 SparseAttnStatus Runner::prepare(const Op &op) {
@@ -134,7 +137,8 @@ void Graph::replay() {
   runner.collect();
 }
 
-void DeviceTest::SetUp() {
-  if (onGpu() && sparseAttnCheckDevice(device()) != SparseAttnSuccess)
+void test::skipUnlessUsable(DLDevice device) {
+  if (device.device_type == kDLCUDA &&
+      sparseAttnCheckDevice(device) != SparseAttnSuccess)
     GTEST_SKIP() << sparseAttnLastError();
 }

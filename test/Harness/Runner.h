@@ -65,10 +65,12 @@ private:
   std::shared_ptr<void> executable;
 };
 
+void skipUnlessUsable(DLDevice device);
+
 /// A test that runs once on each back end.
 class DeviceTest : public testing::TestWithParam<DLDeviceType> {
 protected:
-  void SetUp() override;
+  void SetUp() override { skipUnlessUsable(device()); }
   static DLDevice device() { return {GetParam(), 0}; }
   static bool onGpu() { return GetParam() == kDLCUDA; }
 };

@@ -3,10 +3,42 @@
 #include "Harness/Tensor.h"
 
 #include <Eigen/Core>
+#include <algorithm>
 #include <numeric>
 
 using namespace sparse_attn;
 using namespace sparse_attn::test;
+
+namespace {
+/// e4m3 by its definition: 3 bits of fraction, a bias of 7, and no infinity.
+struct E4M3 {
+  explicit E4M3(float value) : code(0x7f) {
+    if (std::isnan(value))
+      return;
+    double size = std::min<double>(std::abs(value), magnitudes.back());
+    auto above = std::ranges::lower_bound(magnitudes, size);
+    code = uint8_t(above - magnitudes.begin());
+    if (code > 0) {
+      double midpoint = (above[0] + above[-1]) / 2;
+      code -= size < midpoint || (size == midpoint && code % 2);
+    }
+    code |= std::signbit(value) << 7;
+  }
+  explicit operator double() const {
+    return code % 128 == 0x7f ? NAN
+                              : magnitudes[code % 128] * (code < 128 ? 1 : -1);
+  }
+  static inline const std::vector<double> magnitudes = [] {
+    std::vector<double> all(0x7f);
+    for (int code = 0; code < 0x7f; ++code)
+      all[code] = code < 8 ? code / 512.0
+                           : std::ldexp(1 + code % 8 / 8.0, code / 8 - 7);
+    return all;
+  }();
+
+  uint8_t code;
+};
+} // namespace
 
 /// Calls `visit` with a reference to the element at `address`.
 template <typename Visit>
@@ -15,6 +47,8 @@ static void visitElement(DLDataType type, char *address, Visit visit) {
     visit(*reinterpret_cast<Eigen::half *>(address));
   else if (sameType(type, kBF16))
     visit(*reinterpret_cast<Eigen::bfloat16 *>(address));
+  else if (sameType(type, kE4M3))
+    visit(*reinterpret_cast<E4M3 *>(address));
   else if (sameType(type, kF32))
     visit(*reinterpret_cast<float *>(address));
   else if (sameType(type, kI32))

@@ -11,7 +11,7 @@ using testing::HasSubstr;
 
 namespace {
 
-class BadInputTest : public DeviceTest {
+class BadInputTest : public PrefillVariantTest {
 protected:
   /// Three requests, of which a test spoils the second.
   static TestBatch makeBatch() {
@@ -61,7 +61,7 @@ protected:
     EXPECT_THAT(sparseAttnLastError(), HasSubstr(message));
   }
 };
-INSTANTIATE_ON_BOTH_DEVICES(BadInputTest);
+INSTANTIATE_ON_PREFILL_VARIANTS(BadInputTest);
 
 TEST_P(BadInputTest, PageOutsideTheCache) {
   // In a whole block, in the ragged one, and valid in its low 32 bits.
@@ -99,6 +99,25 @@ TEST_P(BadInputTest, DeclaredBoundIsPassed) {
       "700 (max_total_keys), but is 7", Spoils::Rest);
 }
 
+TEST_P(BadInputTest, PositionOutOfRange) {
+  for (auto [query, key, message] :
+       {std::tuple(-1, 0,
+                   "request 1: 'q_positions' must be from 0 to 1073741823"),
+        {0, 1 << 30, "request 1: 'k_positions' must be from 0 to"}}) {
+    Prefill call(device(), makeBatch());
+    call.args.q_positions =
+        call.runner.in(Tensor::vector(kI64, {0, query, 35}));
+    call.args.k_positions = call.runner.in(Tensor::vector(kI64, {0, key, 0}));
+    if (onGpu()) {
+      EXPECT_TRUE(isAllNaN(call.run().out.slice(0, 130, 100)));
+      EXPECT_FALSE(std::isnan(call.out.get({230})));
+    }
+    call.runner.context.validate = true;
+    EXPECT_EQ(call.tryToRun(), SparseAttnBadData);
+    EXPECT_THAT(sparseAttnLastError(), HasSubstr(message));
+  }
+}
+
 TEST_P(BadInputTest, MaskTooSmallForARequest) {
   TestBatch batch = makeBatch();
   Tensor mask(kU8, {3, 1, 2, 4});
@@ -132,12 +151,12 @@ TEST_P(BadInputTest, LogitsTooSmallForARequest) {
 }
 
 TEST_P(BadInputTest, PagesThatAreNeverReadMayHoldAnything) {
-  TestBatch batch = TestBatch::probe({{{1, 256}}});
+  TestBatch batch = TestBatch::probe({{{100, 256}}});
   batch.tables.slice(1, 0, 8).fill(-1);
   Prefill call(device(), batch);
   call.setPolicy(toPolicy({{Rule::Kind::Window, 1}}), batch);
   call.runner.context.validate = true;
-  EXPECT_THAT(call.run().out.values(), Each(192.5));
+  EXPECT_THAT(call.run().out.slice(0, 99, 1).values(), Each(192.5));
 }
 
 TEST_P(BadInputTest, ArgumentsAreRefusedByName) {
@@ -164,9 +183,9 @@ TEST_P(BadInputTest, ArgumentsAreRefusedByName) {
                 SparseAttnInvalidArgument, "'k_cache' is required");
   expectRefusal([](Prefill &call) { call.args.size = 0; },
                 SparseAttnInvalidArgument, "'args' must have a size of");
-  expectRefusal([](Prefill &call) { call.args.batch.block_size = 64; },
+  expectRefusal([](Prefill &call) { call.args.batch.block_size = 32; },
                 SparseAttnInvalidArgument,
-                "'block_size' must be 128, but is 64");
+                "'block_size' must be 64 or 128, but is 32");
   expectRefusal(
       [](Prefill &call) {
         call.args.has_policy = true;

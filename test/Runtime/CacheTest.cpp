@@ -91,8 +91,10 @@ TEST_P(CacheTest, GatherPoisonsBadRequests) {
 
 SparseAttnCache bindCache(Runner &runner, const TestBatch &batch,
                           const Tensor &summaries) {
-  return {runner.inOut(batch.k), runner.inOut(batch.v), runner.inOut(summaries),
-          runner.in(batch.tables), runner.in(batch.seqLens)};
+  return {runner.inOut(batch.k),   runner.inOut(batch.v),
+          runner.inOut(summaries), runner.inOut(batch.kScale),
+          runner.in(batch.vScale), runner.in(batch.tables),
+          runner.in(batch.seqLens)};
 }
 
 /// Takes the last tokens of each request out of a batch, and appends them.
@@ -102,8 +104,8 @@ struct Append {
     const BatchShape &shape = whole.shape;
     batch.k = whole.k.clone();
     batch.v = whole.v.clone();
-    Tensor added(shape.type, {whole.q.shape[0], 2 * int64_t(shape.kvHeads),
-                              shape.headSize});
+    Tensor added(whole.k.type, {whole.q.shape[0], 2 * int64_t(shape.kvHeads),
+                                shape.headSize});
     Tensor k = added.slice(1, 0, shape.kvHeads),
            v = added.slice(1, shape.kvHeads, shape.kvHeads);
     for (int b = 0; b < int(shape.requests.size()); ++b) {
@@ -164,6 +166,71 @@ TEST_P(CacheTest, AppendRestoresTheCacheAndItsSummaries) {
   }
 }
 
+/// A summary must hold its page's keys, and be the nearest number that does.
+void expectTightBounds(const TestBatch &batch, const Tensor &summaries,
+                       int64_t page) {
+  TestBatch precise = batch;
+  precise.shape.type = kF32;
+  std::vector<double> found = summaries.slice(0, page, 1).values();
+  std::vector<double> exact =
+      referenceSummaries(precise).slice(0, page, 1).values();
+  for (size_t i = 0; i < found.size(); ++i) {
+    double slack =
+        (found[i] - exact[i]) * (i / batch.shape.headSize % 2 ? 1 : -1);
+    ASSERT_GE(slack, 0);
+    ASSERT_LE(slack,
+              std::abs(exact[i]) *
+                      (sameType(summaries.type, kF16) ? 0x1p-10 : 0x1p-7) +
+                  1e-7);
+  }
+}
+
+TEST_P(CacheTest, AppendQuantizes) {
+  for (int seed = 0; seed < 30; ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    TestBatch whole(randomDecodeShape(random, 100), random), expected = whole;
+    expected.quantize(random, /*queries=*/false);
+    const BatchShape &shape = whole.shape;
+    bool findsScales = expected.kScale.shape.size() == 3,
+         isCoded = !findsScales && seed % 2;
+    Append call(device(), isCoded ? expected : whole, /*summarizes=*/false);
+    TestBatch &batch = call.batch = expected;
+    for (Tensor *tensor : {&batch.k, &batch.v, &batch.kScale})
+      *tensor = tensor->clone();
+    for (int b = 0; b < int(shape.requests.size()); ++b) {
+      auto [n, l, prompt] = shape.requests[b];
+      for (int j = std::max(l - n, 0); j < l; ++j) {
+        batch.slot(batch.k, b, j).fill(7);
+        batch.slot(batch.v, b, j).fill(7);
+        for (int h = 0; findsScales && h < shape.kvHeads; ++h) {
+          std::vector<double> key =
+              whole.slot(whole.k, b, j).slice(1, h, 1).values();
+          auto magnitude = [](double value) { return std::abs(value); };
+          float scale =
+              float(std::abs(std::ranges::max(key, {}, magnitude))) / 448;
+          expected.slot(expected.kScale, b, j).slice(1, h, 1).fill(scale);
+          expected.slot(expected.k, b, j)
+              .slice(1, h, 1)
+              .fill([&, c = 0]() mutable { return key[c++] / scale; });
+        }
+      }
+    }
+    Tensor summaries = referenceSummaries(expected);
+    call.args.cache = bindCache(call.runner, batch, summaries);
+    EXPECT_OK(call.tryToRun());
+    expectSame(batch.k, expected.k);
+    expectSame(batch.v, expected.v);
+    expectSame(batch.kScale, expected.kScale);
+    // Only the pages that it wrote have new summaries.
+    for (int b = 0; b < int(shape.requests.size()); ++b)
+      if (auto [n, l, prompt] = shape.requests[b]; n > 0 && l > 0)
+        expectTightBounds(
+            expected, summaries,
+            int64_t(whole.tables.get({b, (l - 1) / shape.pageSize})));
+  }
+}
+
 TEST_P(CacheTest, AppendSkipsBadRequests) {
   for (bool badPage : {false, true}) {
     Random random(0);
@@ -219,8 +286,11 @@ struct Compact {
   /// All but request `refused` must have moved, and nothing else.
   void expectMoved(int refused = -1) {
     TestBatch after = before;
-    after.k = before.k.clone();
-    after.v = before.v.clone();
+    std::vector<Tensor TestBatch::*> moved = {&TestBatch::k, &TestBatch::v};
+    if (batch.kScale)
+      moved.push_back(&TestBatch::kScale);
+    for (auto tensor : moved)
+      after.*tensor = (before.*tensor).clone();
     after.tables = destinations;
     for (int b = 0; b < int(batch.shape.requests.size()); ++b) {
       int kept = b == refused ? 0 : batch.shape.requests[b].queries;
@@ -228,16 +298,19 @@ struct Compact {
       EXPECT_EQ(lengths.get({b}), b == refused ? -1 : kept);
       for (int h = 0; h < batch.shape.kvHeads; ++h)
         for (int i = 0; i < kept; ++i)
-          for (const auto &[from, to] :
-               {std::pair(before.k, after.k), {before.v, after.v}})
-            after.slot(to, b, i).slice(1, h, 1).assign(
-                before
-                    .slot(from, b,
-                          int(indices.get({h, batch.firstToken(b) + i})))
-                    .slice(1, h, 1));
+          for (auto tensor : moved)
+            after.slot(after.*tensor, b, i)
+                .slice(1, h, 1)
+                .assign(
+                    before
+                        .slot(before.*tensor, b,
+                              int(indices.get({h, batch.firstToken(b) + i})))
+                        .slice(1, h, 1));
     }
-    expectSame(batch.k, after.k);
-    expectSame(batch.v, after.v);
+    for (auto tensor : moved)
+      expectSame(batch.*tensor, after.*tensor);
+    if (!summaries)
+      return;
     Tensor expected = referenceSummaries(after),
            old = referenceSummaries(before);
     for (int64_t page = 0; page < expected.shape[0]; ++page)
@@ -263,6 +336,24 @@ TEST_P(CacheTest, CompactsInPlace) {
       request.queries = seed % 2 ? request.keys - request.keys / 50
                                  : uniform(random, 0, request.keys);
     Compact call(device(), shape, random);
+    EXPECT_OK(call.tryToRun());
+    call.expectMoved();
+  }
+}
+
+TEST_P(CacheTest, CompactionMovesScalesWithTheirKeys) {
+  for (int headSize : {64, 128, 256}) {
+    Random random(headSize);
+    Compact call(device(), {{{2500, 3000}, {7, 90}}, kBF16, 2, 2, headSize},
+                 random);
+    TestBatch &batch = call.batch;
+    batch.quantize(random, /*queries=*/false);
+    batch.kScale =
+        Tensor::normal(kF32, {batch.k.shape[0], 2, 16}, random, 1, 0.2);
+    call.before = batch;
+    for (Tensor *tensor : {&call.before.k, &call.before.v, &call.before.kScale})
+      *tensor = tensor->clone();
+    call.summaries = {};
     EXPECT_OK(call.tryToRun());
     call.expectMoved();
   }

@@ -159,7 +159,8 @@ TEST_P(DecodeHazardTest, OtherHeadSizesAreRefused) {
     Decode call(device(),
                 TestBatch::probe({.requests = {{1, 4}}, .headSize = size}));
     EXPECT_EQ(call.tryToRun(), SparseAttnInvalidArgument);
-    EXPECT_THAT(sparseAttnLastError(), HasSubstr("a head size of 64 or 128"));
+    EXPECT_THAT(sparseAttnLastError(),
+                HasSubstr("a head size of 64, 128 or 256"));
   }
 }
 
@@ -169,6 +170,17 @@ TEST_P(DecodeHazardTest, EveryPathHonoursTheSelection) {
   Decode call(device(), batch);
   call.setPolicy(toPolicy({{Rule::Kind::First, 1}}), 128);
   expectRows(call, {64.5});
+}
+
+TEST_P(DecodeHazardTest, SinkCountsOnce) {
+  for (int keys : {0, 1, 999}) {
+    Decode call(device(), TestBatch::probe({{{1, keys}}}));
+    call.set({.scale = 1, .sinks = Tensor(kF32, {2})});
+    call.forEachVariant([&] {
+      EXPECT_NEAR(call.run().out.get({0}), keys / 2.0, keys * 3e-4);
+      EXPECT_NEAR(call.lse.get({0}), std::log(keys + 1), 1e-5);
+    });
+  }
 }
 
 TEST_P(DecodeHazardTest, AlibiUsesOriginalPositions) {

@@ -19,21 +19,21 @@ using Selection = std::function<std::set<int>(int, int)>;
 
 void expectReference(Decode &call, const TestBatch &batch,
                      const Selection &selection = {},
-                     const Tensor &slopes = {}) {
+                     std::optional<Options> options = {}) {
   const BatchShape &shape = batch.shape;
   std::vector<std::set<int>> blocks;
   for (int b = 0; selection && b < int(shape.requests.size()); ++b)
     for (int h = 0; h < shape.heads; ++h)
       blocks.push_back(selection(b, h / (shape.heads / shape.kvHeads)));
+  if (options)
+    call.set(*options);
   Attention expected = referenceAttentionTo(
-      batch,
-      call.args.has_scale ? call.args.scale : std::pow(shape.headSize, -0.5),
+      batch, options.value_or(Options{std::pow(shape.headSize, -0.5)}),
       [&](int b, int h, int, int j) {
         return !selection || blocks[b * shape.heads + h].contains(
                                  j / call.args.batch.block_size);
-      },
-      slopes);
-  call.args.alibi_slopes = call.runner.in(slopes);
+      });
+  // Decode widens e4m3, so it always meets the bounds of its output's type.
   call.forEachVariant([&] {
     EXPECT_LE(relativeError(call.run().out.values(), expected.out),
               tolerance(shape.type));
@@ -41,29 +41,30 @@ void expectReference(Decode &call, const TestBatch &batch,
   });
 }
 
-Tensor randomSlopes(Random &random, const TestBatch &batch) {
-  return uniform(random, 0, 1)
-             ? Tensor()
-             : Tensor::normal(kF32, {batch.shape.heads}, random, 0.05, 0.02);
+TestBatch randomBatch(Random &random) {
+  TestBatch batch(randomDecodeShape(random), random);
+  if (int form = uniform(random, 0, 3); form < 2)
+    batch.quantize(random, /*queries=*/form);
+  return batch;
 }
 
 TEST_P(DecodeTest, Dense) {
-  for (int seed = 0; seed < 25; ++seed) {
+  for (int seed = 0; seed < 40; ++seed) {
     SCOPED_TRACE(seed);
     Random random(seed);
-    TestBatch batch(randomDecodeShape(random), random);
+    TestBatch batch = randomBatch(random);
     Decode call(device(), batch);
-    call.args.has_scale = seed % 3 == 0;
-    call.args.scale = oneOf(random, {0.3f, 0.f, -0.05f});
-    expectReference(call, batch, {}, randomSlopes(random, batch));
+    expectReference(
+        call, batch, {},
+        randomOptions(batch, random, /*withPositions=*/!call.args.has_policy));
   }
 }
 
 TEST_P(DecodeTest, ByPolicy) {
-  for (int seed = 0; seed < 25; ++seed) {
+  for (int seed = 0; seed < 40; ++seed) {
     SCOPED_TRACE(seed);
     Random random(seed);
-    TestBatch batch(randomDecodeShape(random), random);
+    TestBatch batch = randomBatch(random);
     std::vector<Rule> rules = randomDecodeRules(random, 3, /*withTopK=*/false);
     int blockSize = oneOf(random, {1, 3, 16, 128});
     Decode call(device(), batch);
@@ -73,7 +74,9 @@ TEST_P(DecodeTest, ByPolicy) {
           rules, std::vector<double>(700), batch.shape.requests[b], blockSize);
       return std::set(kept.begin(), kept.end());
     };
-    expectReference(call, batch, selection, randomSlopes(random, batch));
+    expectReference(
+        call, batch, selection,
+        randomOptions(batch, random, /*withPositions=*/!call.args.has_policy));
   }
 }
 
@@ -82,7 +85,7 @@ TEST_P(DecodeTest, OnListedBlocks) {
   for (int seed = 0; seed < 40; ++seed) {
     SCOPED_TRACE(seed);
     Random random(seed);
-    TestBatch batch(randomDecodeShape(random), random);
+    TestBatch batch = randomBatch(random);
     enum Form : uint8_t { PerHead, Counted, Shared, Ragged };
     int form = seed % 4, blockSize = oneOf(random, {1, 3, 16, 16, 128});
     int requests = int(batch.shape.requests.size());
@@ -121,7 +124,9 @@ TEST_P(DecodeTest, OnListedBlocks) {
         listed.insert(int(blocks.get({b, kvHead % heads, i})));
       return listed;
     };
-    expectReference(call, batch, selection, randomSlopes(random, batch));
+    expectReference(
+        call, batch, selection,
+        randomOptions(batch, random, /*withPositions=*/!call.args.has_policy));
   }
 }
 
@@ -202,7 +207,7 @@ TEST_P(DecodeTest, LongSumsStayPrecise) {
   Random random(0);
   TestBatch batch({{{1, 1024}}, kF16, 1, 1, 64}, random);
   batch.v.assign(Tensor::normal(kF16, batch.v.shape, random, 1));
-  Attention expected = referenceAttention(batch, 0.125);
+  Attention expected = referenceAttention(batch, {0.125});
   // The same keys a thousand times over give the same output.
   Tensor table(kI32, {1, 64000});
   table.fill([&, i = 0]() mutable { return batch.tables.get({0, i++ % 64}); });
@@ -221,7 +226,7 @@ TEST_P(DecodeTest, AlibiStaysPreciseFarFromTheQuery) {
   Tensor slopes(kF32, {2});
   slopes.fill(0.7);
   Attention expected = referenceAttentionTo(
-      batch, 0.125, [](int, int, int, int j) { return j < 32; }, slopes);
+      batch, {0.125, slopes}, [](int, int, int, int j) { return j < 32; });
   Tensor table(kI32, {1, 64000});
   table.slice(1, 0, 4).assign(batch.tables);
   batch.tables = table;
@@ -314,7 +319,8 @@ TEST_P(DecodeTest, OnTablesForEachHead) {
 }
 
 struct Merged {
-  Merged(DLDevice device, const std::vector<std::pair<Tensor, Tensor>> &parts) {
+  Merged(DLDevice device, const std::vector<std::pair<Tensor, Tensor>> &parts,
+         const Tensor &sinks = {}) {
     Shape shape(parts[0].first.shape.end() - 3, parts[0].first.shape.end());
     out = Tensor(parts[0].first.type, shape);
     lse = Tensor(kF32, {shape[0], shape[1]});
@@ -324,6 +330,7 @@ struct Merged {
       args.partial_out[i] = runner.in(parts[i].first);
       args.partial_lse[i] = runner.in(parts[i].second);
     }
+    args.sinks = runner.in(sinks);
     args.out = runner.out(out);
     args.lse = runner.out(lse);
     EXPECT_OK(runner.run(sparseAttnMergeStates, args));
@@ -342,7 +349,7 @@ TEST_P(DecodeTest, MergedPartsGiveTheWhole) {
         lses(kF32, {4, rows[0], rows[1]});
     for (int part = 0; part < 4; ++part) {
       Attention share =
-          referenceAttentionTo(batch, 0.1, [&](int, int, int, int j) {
+          referenceAttentionTo(batch, {0.1}, [&](int, int, int, int j) {
             return j / 100 % 4 == part;
           });
       outs.slice(0, part, 1).fill([&, i = 0]() mutable {
@@ -352,12 +359,16 @@ TEST_P(DecodeTest, MergedPartsGiveTheWhole) {
         return share.lse[i++];
       });
     }
+    Tensor sinks;
+    if (batch.shape.paddingTokens == 0)
+      sinks = Tensor::normal(kF32, {rows[1]}, random, 3);
     Merged merged(
         device(),
         {{outs.slice(0, 0, 3), lses.slice(0, 0, 3)},
          {Tensor(type, rows).assign(outs.slice(0, 3, 1)),
-          Tensor(kF32, {rows[0], rows[1]}).assign(lses.slice(0, 3, 1))}});
-    Attention whole = referenceAttention(batch, 0.1);
+          Tensor(kF32, {rows[0], rows[1]}).assign(lses.slice(0, 3, 1))}},
+        sinks);
+    Attention whole = referenceAttention(batch, {.scale = 0.1, .sinks = sinks});
     EXPECT_LE(relativeError(merged.out.values(), whole.out),
               seed % 3 ? tolerance(type) : 1e-5);
     EXPECT_LE(relativeError(merged.lse.values(), whole.lse), 1e-5);

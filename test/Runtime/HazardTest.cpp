@@ -17,8 +17,8 @@ using testing::HasSubstr;
 
 namespace {
 
-class HazardTest : public DeviceTest {};
-INSTANTIATE_ON_BOTH_DEVICES(HazardTest);
+class HazardTest : public PrefillVariantTest {};
+INSTANTIATE_ON_PREFILL_VARIANTS(HazardTest);
 
 /// Every head and channel of `token` must be `expected`.
 void expectRow(const auto &call, int token, double expected) {
@@ -168,7 +168,8 @@ TEST_P(HazardTest, OtherHeadSizesAreRefused) {
     Prefill call(device(),
                  TestBatch::probe({.requests = {{1, 4}}, .headSize = size}));
     EXPECT_EQ(call.tryToRun(), SparseAttnInvalidArgument);
-    EXPECT_THAT(sparseAttnLastError(), HasSubstr("a head size of 64 or 128"));
+    EXPECT_THAT(sparseAttnLastError(),
+                HasSubstr("a head size of 64, 128 or 256"));
   }
 }
 
@@ -181,6 +182,17 @@ TEST_P(HazardTest, EveryPathHonoursTheSelection) {
     call.setPolicy(toPolicy({{Rule::Kind::First, 1}}), batch);
     expectRow(call.run(), 0, 64.5);
   }
+}
+
+TEST_P(HazardTest, SinkJoinsOnlyTheDenominator) {
+  Prefill call(device(),
+               TestBatch::probe({.requests = {{2, 1}}, .paddingTokens = 1}));
+  call.set({.scale = 1, .sinks = Tensor(kF32, {2})});
+  expectRow(call.run(), 0, 0);
+  expectRow(call, 1, 0.5);
+  EXPECT_THAT(
+      call.lse.slice(1, 0, 1).values(),
+      testing::ElementsAre(0, DoubleNear(std::log(2), 1e-6), -HUGE_VAL));
 }
 
 TEST_P(HazardTest, AlibiUsesOriginalPositions) {

@@ -6,6 +6,7 @@
 #include "Harness/Runner.h"
 
 #include <algorithm>
+#include <array>
 
 namespace sparse_attn::test {
 
@@ -14,11 +15,22 @@ template <typename Args, Args (*Defaults)(),
           SparseAttnStatus (*Function)(const SparseAttnContext *, const Args *)>
 struct AttentionCall {
   AttentionCall(DLDevice device, const TestBatch &batch)
-      : runner(device), out(batch.q.type, batch.q.shape),
+      : runner(device), out(batch.shape.type, batch.q.shape),
         lse(kF32, {batch.q.shape[0], batch.q.shape[1]}) {
     runner.bind(batch, args.batch);
     args.out = runner.out(out);
     args.lse = runner.out(lse);
+  }
+
+  void set(const Options &options) {
+    args.has_scale = true;
+    args.scale = float(options.scale);
+    args.alibi_slopes = runner.in(options.slopes);
+    args.sinks = runner.in(options.sinks);
+    args.q_positions = runner.in(options.qPositions);
+    args.k_positions = runner.in(options.kPositions);
+    args.softcap = float(options.softcap);
+    args.causal = options.causal;
   }
 
   Runner::Op op() {
@@ -39,11 +51,40 @@ struct AttentionCall {
   Tensor out, lse;
 };
 
+struct PrefillWay : DLDevice {
+  PrefillWay(DLDevice device,
+             SparseAttnPrefillVariant variant = SparseAttnPrefillAuto)
+      : DLDevice(device), variant(variant) {}
+  SparseAttnPrefillVariant variant;
+};
+
+/// A test that runs on the CPU, and with each variant of prefill on the GPU.
+class PrefillVariantTest
+    : public testing::TestWithParam<SparseAttnPrefillVariant> {
+protected:
+  void SetUp() override { skipUnlessUsable(device()); }
+  static bool onGpu() { return GetParam() != SparseAttnPrefillAuto; }
+  static PrefillWay device() {
+    return {{onGpu() ? kDLCUDA : kDLCPU, 0}, GetParam()};
+  }
+};
+
+#define INSTANTIATE_ON_PREFILL_VARIANTS(Suite)                                 \
+  INSTANTIATE_TEST_SUITE_P(                                                    \
+      , Suite,                                                                 \
+      testing::Values(SparseAttnPrefillAuto, SparseAttnPrefillInPlace,         \
+                      SparseAttnPrefillGathered, SparseAttnPrefillPortable),   \
+      [](const auto &info) {                                                   \
+        return (std::array{"cpu", "cuda_in_place", "cuda_gathered",            \
+                           "cuda_portable"})[info.index];                      \
+      })
+
 struct Prefill
     : AttentionCall<SparseAttnPagedPrefillArgs, sparseAttnPagedPrefillDefaults,
                     sparseAttnPagedPrefill> {
-  Prefill(DLDevice device, const TestBatch &batch, const Tensor &mask = {})
-      : AttentionCall(device, batch) {
+  Prefill(PrefillWay way, const TestBatch &batch, const Tensor &mask = {})
+      : AttentionCall(way, batch) {
+    args.variant = way.variant;
     args.mask = runner.in(mask);
   }
 
@@ -123,7 +164,7 @@ inline BatchShape randomDecodeShape(Random &random, int mostKeys = 700) {
   shape.type = oneOf(random, {kF16, kBF16});
   shape.kvHeads = uniform(random, 1, 3);
   shape.heads = shape.kvHeads * oneOf(random, {1, 1, 2, 4, 7});
-  shape.headSize = oneOf(random, {64, 128});
+  shape.headSize = oneOf(random, {64, 128, 128, 256});
   shape.pageSize = oneOf(random, {1, 5, 16, 16, 24, 256});
   shape.indexType = oneOf(random, {kI32, kI64, kU32});
   shape.paddingTokens = uniform(random, 0, 2);
@@ -149,7 +190,7 @@ inline Tensor questScores(DLDevice device, const TestBatch &batch) {
                        batch.tables.shape[1]});
   SparseAttnQuestScoresArgs args = sparseAttnQuestScoresDefaults();
   runner.bind(batch, args.batch);
-  args.batch.v_cache = nullptr;
+  args.batch.v_cache = args.batch.k_scale = args.batch.v_scale = nullptr;
   args.batch.block_size = batch.shape.pageSize;
   args.page_summaries = runner.in(referenceSummaries(batch));
   args.scores = runner.out(scores);
@@ -206,7 +247,22 @@ inline SparseAttnPolicy toPolicy(const std::vector<Rule> &rules) {
 
 /// The bound on attention's relative error.
 inline double tolerance(DLDataType type) {
-  return sameType(type, kF16) ? 6e-4 : 4e-3;
+  return sameType(type, kE4M3) ? 3.3e-2 : sameType(type, kF16) ? 6e-4 : 4e-3;
+}
+
+void expectClose(const auto &call, const Attention &expected) {
+  DLDataType type = call.args.batch.q->dtype;
+  EXPECT_LE(relativeError(call.out.values(), expected.out), tolerance(type));
+  if (!sameType(type, kE4M3)) {
+    EXPECT_LE(relativeError(call.lse.values(), expected.lse), 1e-5);
+    return;
+  }
+  // The weights' error is relative, so that of their logarithm is absolute.
+  std::vector<double> lse = call.lse.values();
+  for (size_t i = 0; i < lse.size(); ++i)
+    ASSERT_TRUE(lse[i] == expected.lse[i] ||
+                std::abs(lse[i] - expected.lse[i]) <= 0.05)
+        << lse[i] << " for " << expected.lse[i];
 }
 
 inline bool isAllNaN(const Tensor &tensor) {

@@ -7,70 +7,77 @@ using namespace sparse_attn::test;
 
 namespace {
 
-class PrefillTest : public DeviceTest {};
-INSTANTIATE_ON_BOTH_DEVICES(PrefillTest);
-
-void expectClose(const auto &call, const Attention &expected) {
-  EXPECT_LE(relativeError(call.out.values(), expected.out),
-            tolerance(call.out.type));
-  EXPECT_LE(relativeError(call.lse.values(), expected.lse), 1e-5);
-}
-
-template <typename T>
-T pick(Random &random, std::initializer_list<T> choices) {
-  return choices.begin()[uniform(random, 0, int(choices.size()) - 1)];
-}
+class PrefillTest : public PrefillVariantTest {};
+INSTANTIATE_ON_PREFILL_VARIANTS(PrefillTest);
 
 BatchShape randomShape(Random &random) {
   BatchShape shape;
-  shape.type = pick(random, {kF16, kBF16});
-  shape.indexType = pick(random, {kI32, kI64, kU32});
+  shape.type = oneOf(random, {kF16, kBF16});
+  shape.indexType = oneOf(random, {kI32, kI64, kU32});
   shape.kvHeads = uniform(random, 1, 2);
-  shape.heads = shape.kvHeads * pick(random, {1, 2, 3});
-  shape.headSize = pick(random, {64, 128});
-  shape.pageSize = pick(random, {1, 3, 8, 16, 24, 64, 128, 200, 256});
-  shape.paddingTokens = pick(random, {0, 0, 5});
+  shape.heads = shape.kvHeads * oneOf(random, {1, 2, 3, 9});
+  shape.headSize = oneOf(random, {64, 128, 128, 256});
+  shape.pageSize = oneOf(random, {1, 3, 8, 16, 24, 64, 128, 200, 256});
+  shape.paddingTokens = oneOf(random, {0, 0, 5});
   for (int b = uniform(random, 1, 3); b > 0; --b) {
-    int queries = pick(random, {0, 1, 128, uniform(random, 2, 300)});
-    int cached = pick(random, {0, 128, uniform(random, -queries, 700)});
+    int queries = oneOf(
+        random, {0, 1, uniform(random, 2, 70), 128, uniform(random, 2, 300)});
+    if (shape.heads > 6)
+      queries %= 70;
+    int cached = oneOf(random, {0, 128, uniform(random, -queries, 700)});
     shape.requests.push_back({queries, queries + cached});
   }
   return shape;
 }
 
 TEST_P(PrefillTest, MatchesReferenceOnRandomCalls) {
-  for (int seed = 0; seed < 120; ++seed) {
+  for (int seed = 0; seed < 150; ++seed) {
     SCOPED_TRACE(seed);
     Random random(seed);
     TestBatch batch(randomShape(random), random);
+    if (int form = uniform(random, 0, 3); form < 2)
+      batch.quantize(random, /*queries=*/form);
     const BatchShape &shape = batch.shape;
-    Tensor mask, slopes;
+    Tensor mask;
     Prefill call(device(), batch);
+    int blockSize = call.args.batch.block_size = oneOf(random, {64, 128, 128});
     // On the GPU, this also takes the path of a large call.
     call.runner.context.validate = seed % 2;
     if (seed % 3 == 1) {
       mask = Tensor(
-          kU8, batch.blockShape(pick(random, {1, shape.kvHeads, shape.heads})));
-      mask.fill([&] { return pick(random, {0, 1, 200}); });
+          kU8, batch.blockShape(oneOf(random, {1, shape.kvHeads, shape.heads}),
+                                blockSize));
+      mask.fill([&] { return oneOf(random, {0, 1, 128}); });
       call.args.mask = call.runner.in(mask);
     } else if (seed % 3 == 2) {
       std::vector<Rule> rules = {
           {Rule::Kind::First, uniform(random, 0, 2)},
           {Rule::Kind(uniform(random, 1, 3)), uniform(random, 0, 3)}};
-      mask = referenceSelect(rules, Tensor(kBF16, batch.blockShape(1)),
-                             shape.requests);
+      mask =
+          referenceSelect(rules, Tensor(kBF16, batch.blockShape(1, blockSize)),
+                          shape.requests, blockSize);
       call.setPolicy(toPolicy(rules), batch);
     }
-    if (uniform(random, 0, 2) == 0) {
-      slopes = Tensor::normal(kF32, {shape.heads}, random, 0.05, 0.04);
-      call.args.alibi_slopes = call.runner.in(slopes);
-    }
-    double scale = 1 / std::sqrt(shape.headSize);
-    if (uniform(random, 0, 2) == 0) {
-      call.args.has_scale = true;
-      scale = call.args.scale = pick(random, {0.3f, 0.f, -0.1f});
-    }
-    expectClose(call.run(), referenceAttention(batch, scale, mask, slopes));
+    Options options = {1 / std::sqrt(shape.headSize)};
+    if (seed % 4 > 0)
+      call.set(options = randomOptions(batch, random,
+                                       /*withPositions=*/seed % 3 < 2));
+    expectClose(call.run(),
+                referenceAttention(batch, options, mask, blockSize));
+  }
+}
+
+/// Rows of more blocks than a warp looks at at once, with heads that share a
+/// task.
+TEST_P(PrefillTest, LongRowsOfEveryDensity) {
+  Random random(7);
+  TestBatch batch({{{3, 80000}, {20, 9000}}, kF16, 8, 1, 64}, random);
+  for (int oneIn : {1, 3, 300}) {
+    Tensor mask(kU8, batch.blockShape(8, 64));
+    mask.fill([&] { return uniform(random, 1, oneIn) == 1; });
+    Prefill call(device(), batch, mask);
+    call.args.batch.block_size = 64;
+    expectClose(call.run(), referenceAttention(batch, {0.125}, mask, 64));
   }
 }
 
@@ -84,7 +91,7 @@ TEST_P(PrefillTest, MoreTasksThanMultiprocessors) {
           {uniform(random, 0, 3), uniform(random, 0, 280)});
     TestBatch batch(shape, random);
     expectClose(Prefill(device(), batch).run(),
-                referenceAttention(batch, 0.125));
+                referenceAttention(batch, {0.125}));
   }
 }
 
@@ -100,7 +107,7 @@ TEST_P(PrefillTest, LogitsThatGrowFromBlockToBlock) {
             .slice(3, 0, 1)
             .fill(step * std::floor(j / 100.0));
       expectClose(Prefill(device(), batch).run(),
-                  referenceAttention(batch, 1 / std::sqrt(128)));
+                  referenceAttention(batch, {1 / std::sqrt(128)}));
     }
   }
 }
@@ -116,14 +123,14 @@ TEST_P(PrefillTest, LongContextWithValuesOfMeanOne) {
   batch.slot(batch.k, 0, 0).assign(batch.q.slice(0, 0, 1));
   batch.q.slice(0, 0, 1).fill(
       [q = batch.q.values(), i = 0]() mutable { return 3 * q[i++]; });
-  Attention expected = referenceAttention(batch, 0.125);
+  Attention expected = referenceAttention(batch, {0.125});
   expectClose(Prefill(device(), batch).run(), expected);
 
   // Two million keys, all on one page, have the mean of that page.
   TestBatch repeated({.requests = {{1, 128}}, .heads = 1, .pageSize = 128},
                      random);
   repeated.v = Tensor::normal(kF16, repeated.v.shape, random, 1);
-  expected = referenceAttention(repeated, 1 / std::sqrt(128));
+  expected = referenceAttention(repeated, {1 / std::sqrt(128)});
   double page = repeated.tables.get({0, 0});
   repeated.tables = Tensor(kI32, {1, 16384});
   repeated.tables.fill(page);
@@ -142,19 +149,66 @@ TEST_P(PrefillTest, AlibiStaysPreciseOnDistantBlocks) {
   mask.slice(3, 0, 2).fill(1);
   Prefill call(device(), batch, mask);
   call.args.alibi_slopes = call.runner.in(slopes);
-  expectClose(call.run(), referenceAttention(batch, 0.125, mask, slopes));
+  expectClose(call.run(), referenceAttention(batch, {0.125, slopes}, mask));
 }
 
 TEST_P(PrefillTest, PolicyWithTopKScoresAndSelectsByItself) {
   Random random(5);
-  TestBatch batch({{{300, 1500}, {0, 9}, {200, 900}}, kBF16, 4, 2, 64}, random);
-  std::vector<Rule> rules = {{Rule::Kind::TopK, 3}, {Rule::Kind::Diagonal}};
-  Tensor mask =
-      referenceSelect(rules, stemScores(device(), batch, batch.blockShape(4)),
-                      batch.shape.requests);
-  Prefill call(device(), batch);
-  call.setPolicy(toPolicy(rules), batch);
-  expectClose(call.run(), referenceAttention(batch, 0.125, mask));
+  for (int seed = 0; seed < 6; ++seed) {
+    SCOPED_TRACE(seed);
+    // A long prompt brings a schedule's budget down to its bias.
+    TestBatch batch({{{300, 1500, 20480}, {0, 9}, {200, 900, 20480}},
+                     kBF16,
+                     4,
+                     2,
+                     64 << seed / 2},
+                    random);
+    if (seed % 3)
+      batch.quantize(random, /*queries=*/seed % 3 == 2);
+    int blockSize = seed % 2 ? 64 : 128;
+    std::vector<Rule> rules = {
+        {.kind = Rule::Kind::Stem, .schedule = {1, 0, 0, 0, 3}},
+        {Rule::Kind::Diagonal}};
+    Tensor mask = referenceSelect(
+        rules,
+        stemScores(device(), batch, batch.blockShape(4, blockSize), blockSize),
+        batch.shape.requests, blockSize);
+    Prefill call(device(), batch);
+    call.args.batch.block_size = blockSize;
+    call.setPolicy(toPolicy(rules), batch);
+    expectClose(call.run(),
+                referenceAttention(batch, {1 / std::sqrt(batch.shape.headSize)},
+                                   mask, blockSize));
+  }
+}
+
+/// Tables with room for 8M keys make the scores so large that KV heads take
+/// turns.
+TEST_P(PrefillTest, HeadsTakeTurnsAtLargeScores) {
+  Random random(8);
+  BatchShape shape = {{{130, 700}}, kBF16, 6, 3, 64, 256};
+  shape.requests.resize(1800, {0, 0});
+  TestBatch batch(shape, random);
+  batch.quantize(random, /*queries=*/false);
+  Options options = {0.125, Tensor::normal(kF32, {6}, random, 0.01, 0.005),
+                     Tensor::normal(kF32, {6}, random)};
+  auto attend = [&](size_t &workspace) {
+    Prefill call(device(), batch);
+    call.set(options);
+    call.setPolicy(toPolicy({{Rule::Kind::TopK, 2}}), batch);
+    call.args.batch.max_total_keys = 700;
+    workspace = call.run().runner.context.workspace_bytes;
+    return std::pair(call.out.values(), call.lse.values());
+  };
+  size_t workspace = 0;
+  auto expected = attend(workspace);
+  Tensor wide(kI32, {1, 32768});
+  wide.slice(1, 0, 3).assign(batch.tables);
+  wide.shape[0] = 1800;
+  wide.strides[0] = 0;
+  batch.tables = wide;
+  EXPECT_EQ(attend(workspace), expected);
+  EXPECT_LT(workspace, size_t(1800) * 6 * 65536 * sizeof(uint16_t));
 }
 
 TEST_P(PrefillTest, BitsDependOnNeitherPagesNorOtherRequests) {

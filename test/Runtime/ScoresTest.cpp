@@ -24,13 +24,15 @@ TEST_P(ScoresTest, MatchesReferenceOnRandomBatches) {
     BatchShape shape = {.type = seed % 2 ? kF16 : kBF16,
                         .heads = 2 * uniform(random, 1, 3),
                         .kvHeads = 2,
-                        .headSize = seed % 4 < 2 ? 64 : 128,
+                        .headSize = 64 << seed % 3,
                         .pageSize = uniform(random, 1, 40),
                         .paddingTokens = seed % 3};
     shape.requests = {{uniform(random, 300, 900), uniform(random, 900, 2500)},
                       {0, uniform(random, 0, 50)},
                       {uniform(random, 1, 400), uniform(random, 0, 400)}};
     TestBatch batch(shape, random);
+    if (seed % 4 > 1)
+      batch.quantize(random, /*queries=*/seed % 8 > 3);
     Shape padded = batch.blockShape(shape.heads, blockSize);
     padded[2] += seed % 2;
     padded[3] += seed % 3;
@@ -41,6 +43,19 @@ TEST_P(ScoresTest, MatchesReferenceOnRandomBatches) {
             referenceScores(batch, padded, blockSize, lambda)),
         kTolerance);
   }
+}
+
+/// So many that the GPU takes tiles of two squares, of which some need only
+/// one.
+TEST_P(ScoresTest, ManyTiles) {
+  Random random(0);
+  BatchShape shape = {{{40, 6500}, {600, 4500}}, kBF16, 2, 1, 64};
+  shape.requests.resize(120, {1, 20});
+  TestBatch batch(shape, random);
+  Shape padded = batch.blockShape(2, 16);
+  EXPECT_LE(relativeError(stemScores(device(), batch, padded, 16).values(),
+                          referenceScores(batch, padded, 16, 0.3)),
+            kTolerance);
 }
 
 TEST_P(ScoresTest, PackedRowsLieEndToEnd) {

@@ -25,8 +25,9 @@ inline constexpr DLDataType kU8 = {kDLUInt, 8, 1};
 inline constexpr DLDataType kI32 = {kDLInt, 32, 1};
 inline constexpr DLDataType kU32 = {kDLUInt, 32, 1};
 inline constexpr DLDataType kI64 = {kDLInt, 64, 1};
-/// DLPack names this code only from version 0.8.
+/// DLPack names these codes only from versions 0.8 and 1.1.
 inline constexpr DLDataType kBool = {6, 8, 1};
+inline constexpr DLDataType kE4M3 = {10, 8, 1};
 
 constexpr bool sameType(DLDataType a, DLDataType b) {
   return a.code == b.code && a.bits == b.bits && a.lanes == b.lanes;

@@ -12,6 +12,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 namespace sparse_attn {
 
@@ -58,6 +59,50 @@ inline TopKChoice chooseTopKVariant(int64_t rows, int64_t width,
     return {SparseAttnTopKCluster,
             "rows are too long for one block to read once"};
   return {SparseAttnTopKLong, "rows are long, and enough to fill the GPU"};
+}
+
+/// Whether Hopper multiplies in e4m3. Other calls are widened to 16 bits.
+inline bool multipliesInFp8(const SparseAttnBatch &batch) {
+  return sameType(batch.q->dtype, kE4M3) && batch.q->shape[2] <= 128 &&
+         batch.block_size == kBlockSize;
+}
+
+struct PrefillChoice {
+  /// Auto if the choice must wait for sizes that are dynamic.
+  SparseAttnPrefillVariant variant;
+  const char *reason;
+};
+
+/// `args` must have passed their checks.
+inline PrefillChoice
+choosePrefillVariant(const SparseAttnPagedPrefillArgs &args) {
+  const SparseAttnBatch &batch = args.batch;
+  const int64_t *q = batch.q->shape, *cache = batch.k_cache->shape;
+  const int64_t *tables = batch.block_tables->shape;
+  // One copy of the copy engine brings this many rows, if they are whole bands.
+  int64_t boxRows = cache[2] == kDynamic ? 1 : std::gcd(cache[2], kBlockSize);
+  bool isCopied = !sameType(batch.k_cache->dtype, kE4M3) && boxRows >= 8;
+  if (isCopied && cache[3] != kDynamic && boxRows * cache[3] >= 2048)
+    return {SparseAttnPrefillInPlace, "the pages suit the copy engine"};
+  if (std::min({q[0], q[1], cache[1], cache[2], cache[3], tables[0],
+                tables[1]}) == kDynamic)
+    return {SparseAttnPrefillAuto, "the sizes are dynamic"};
+
+  // How often the largest request can read each of its blocks. A selection that
+  // only the device knows counts as a quarter.
+  double reads = double(std::min(q[0] - tables[0] + 1, batch.max_seqlen_q)) *
+                 double(q[1]) / double(cache[1]) / kBlockSize;
+  double keys = std::min(double(tables[1]) * double(cache[2]),
+                         double(batch.max_seqlen_k));
+  if (args.mask || (args.has_policy && needsScores(args.policy)))
+    reads /= 4;
+  else if (args.has_policy)
+    reads *= std::min(1.0, double(usualKept(args.policy, batch.block_size)) *
+                               batch.block_size / keys);
+  if (reads <= (isCopied ? 128 : 4))
+    return {SparseAttnPrefillInPlace, "too few queries read each key"};
+  return {SparseAttnPrefillGathered,
+          "many queries read each key, from pages that are slow to read"};
 }
 
 /// The keys that one pass may leave to a block. The fewest take it about as

@@ -22,8 +22,10 @@
 
 namespace sparse_attn {
 
-/// The default block size, and the one that attention supports.
-inline constexpr int kBlockSize = 128;
+/// The default block size, and the other one that prefill supports.
+inline constexpr int kBlockSize = 128, kSmallBlockSize = 64;
+/// Explicit positions are below this.
+inline constexpr int kPositionLimit = 1 << 30;
 /// The most key blocks in one request.
 inline constexpr int kMaxKeyBlocks = 65536;
 /// Blocks in one word of a bit mask.
@@ -111,9 +113,9 @@ SPARSE_ATTN_SHARED uint32_t bitsBelow(int end, int word) {
 }
 
 /// The blocks that `policy` keeps whatever the scores are: those before
-/// `firstEnd`, and the visible ones from `recentBegin`.
+/// `firstEnd`, and those from `recentBegin` to `recentEnd`.
 struct KeptRanges {
-  int firstEnd, recentBegin;
+  int firstEnd, recentBegin, recentEnd;
 
   SPARSE_ATTN_SHARED static KeptRanges get(const SparseAttnPolicy &policy,
                                            const RowGeometry &row) {
@@ -122,16 +124,19 @@ struct KeptRanges {
     if (policy.diagonal)
       recentBegin = std::min(recentBegin, row.firstDiagonal);
     return {keepsAll ? row.keyBlocks : std::min(policy.first, row.keyBlocks),
-            recentBegin};
+            recentBegin, row.visibleBlocks()};
+  }
+
+  SPARSE_ATTN_SHARED uint32_t bits(int word) const {
+    return bitsBelow(firstEnd, word) |
+           (bitsBelow(recentEnd, word) & ~bitsBelow(recentBegin, word));
   }
 };
 
 /// One word of those blocks.
 SPARSE_ATTN_SHARED uint32_t keptByPosition(const SparseAttnPolicy &policy,
                                            const RowGeometry &row, int word) {
-  auto [firstEnd, recentBegin] = KeptRanges::get(policy, row);
-  return bitsBelow(firstEnd, word) |
-         (bitsBelow(row.visibleBlocks(), word) & ~bitsBelow(recentBegin, word));
+  return KeptRanges::get(policy, row).bits(word);
 }
 
 /// Whether `policy` keeps every visible block of any request that has at most

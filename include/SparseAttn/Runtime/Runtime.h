@@ -119,6 +119,10 @@ typedef struct SparseAttnBatch {
   const DLTensor *block_tables;
   const DLTensor *seq_lens;
   const DLTensor *cu_seqlens_q;
+  /// Each is required if its tensor is e4m3, and refused otherwise.
+  const DLTensor *q_scale;
+  const DLTensor *k_scale;
+  const DLTensor *v_scale;
   int64_t max_seqlen_q;
   int64_t max_seqlen_k;
   /// A bound on the sum of `seq_lens`.
@@ -181,11 +185,27 @@ SPARSE_ATTN_API SparseAttnStemTpdArgs sparseAttnStemTpdDefaults(void);
 SPARSE_ATTN_API SparseAttnStatus sparseAttnStemTpd(
     const SparseAttnContext *context, const SparseAttnStemTpdArgs *args);
 
+/// Every variant is right for every call. The CPU has only one, and GPUs other
+/// than Hopper have only the last.
+typedef enum SparseAttnPrefillVariant {
+  SparseAttnPrefillAuto = 0,
+  /// Reads pages where they lie.
+  SparseAttnPrefillInPlace,
+  /// First gathers the keys and values into tiles in the workspace.
+  SparseAttnPrefillGathered,
+  /// Reads in place, with the instructions of compute capability 8.0.
+  SparseAttnPrefillPortable,
+} SparseAttnPrefillVariant;
+
 typedef struct SparseAttnPagedPrefillArgs {
   size_t size;
   SparseAttnBatch batch;
-  /// Optional.
+  /// Optional, one for each head.
   const DLTensor *alibi_slopes;
+  const DLTensor *sinks;
+  /// Optional: the positions of each request's first query and first key.
+  const DLTensor *q_positions;
+  const DLTensor *k_positions;
   /// Optional. With neither this nor a policy, the op is dense.
   const DLTensor *mask;
   /// Optional unless the policy has a Stem schedule.
@@ -195,8 +215,12 @@ typedef struct SparseAttnPagedPrefillArgs {
   const DLTensor *lse;
   /// Without `has_scale`, the scale is D^-0.5.
   float scale;
+  /// 0 for none.
+  float softcap;
   /// For the Stem scores that a policy with a top-k ranks.
   float lambda_mag;
+  SparseAttnPrefillVariant variant;
+  bool causal;
   bool has_scale;
   bool has_policy;
   SparseAttnPolicy policy;
@@ -284,8 +308,11 @@ typedef struct SparseAttnPagedDecodeArgs {
   size_t size;
   /// Takes no `max_total_keys`.
   SparseAttnBatch batch;
-  /// Optional.
+  /// Optional, as in prefill.
   const DLTensor *alibi_slopes;
+  const DLTensor *sinks;
+  const DLTensor *q_positions;
+  const DLTensor *k_positions;
   /// Optional lists of blocks. With neither these nor a policy, the op is
   /// dense.
   const DLTensor *blocks;
@@ -301,11 +328,14 @@ typedef struct SparseAttnPagedDecodeArgs {
   int64_t usual_blocks;
   /// Without `has_scale`, the scale is D^-0.5.
   float scale;
+  /// 0 for none.
+  float softcap;
   SparseAttnDecodeVariant variant;
   /// If not 0, the keys in each part: a request's bits then depend on no other.
   int32_t split_size;
   /// Clusters are never larger than this, or than the GPU can launch.
   int32_t max_cluster_size;
+  bool causal;
   bool has_scale;
   bool has_policy;
   SparseAttnPolicy policy;
@@ -320,6 +350,8 @@ typedef struct SparseAttnMergeStatesArgs {
   /// In pairs, up to the first null.
   const DLTensor *partial_out[SPARSE_ATTN_MAX_MERGED];
   const DLTensor *partial_lse[SPARSE_ATTN_MAX_MERGED];
+  /// Optional: the sinks that the parts were computed without.
+  const DLTensor *sinks;
   /// Results; `lse` is optional.
   const DLTensor *out;
   const DLTensor *lse;
@@ -331,8 +363,8 @@ SPARSE_ATTN_API SparseAttnStatus sparseAttnMergeStates(
 
 typedef struct SparseAttnQuestScoresArgs {
   size_t size;
-  /// Takes no `v_cache` and no `max_total_keys`, and reads only the shape of
-  /// `k_cache`. `block_size` must be its page size.
+  /// Takes no `v_cache`, scales or `max_total_keys`, and reads only the shape
+  /// of `k_cache`. `block_size` must be its page size.
   SparseAttnBatch batch;
   const DLTensor *page_summaries;
   /// Result.
@@ -429,6 +461,9 @@ typedef struct SparseAttnCache {
   const DLTensor *v_cache;
   /// Optional.
   const DLTensor *page_summaries;
+  /// For e4m3 caches. A `k_scale` for each token is updated with its keys.
+  const DLTensor *k_scale;
+  const DLTensor *v_scale;
   const DLTensor *block_tables;
   const DLTensor *seq_lens;
 } SparseAttnCache;

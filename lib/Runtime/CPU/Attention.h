@@ -3,7 +3,7 @@
 #ifndef SPARSEATTN_LIB_RUNTIME_CPU_ATTENTION_H
 #define SPARSEATTN_LIB_RUNTIME_CPU_ATTENTION_H
 
-#include "Batch.h"
+#include "AttentionProblem.h"
 #include "CPU/Tiles.h"
 
 #include <array>
@@ -13,44 +13,40 @@ namespace sparse_attn::cpu {
 /// Attention of up to `kTileSide` rows, each one head of one token.
 class TileAttention {
 public:
-  template <typename Problem>
-  explicit TileAttention(const Problem &problem)
-      : batch(problem.batch), out(problem.out), lse(problem.lse),
-        slopes(problem.alibiSlopes), scale(problem.scale) {}
+  TileAttention(const AttentionProblem &problem, int kvHead)
+      : problem(problem), batch(problem.batch), kvHead(kvHead) {}
 
   void addRow(int token, int head, int position);
-  void addKey(const Half *key, const Half *value, int position);
+  void addKey(Batch::Slot key, Batch::Slot value, int position);
   /// Takes in the keys added since the last call. They must be in order, and at
-  /// most `kTileSide`; the nearest keys must come in the first call.
+  /// most `kTileSide`; the last keys must come in the first call.
   void attend();
   void store();
-
-  /// Writes the rows that belong to no request.
-  void storePadding(const PlanHeader &plan);
 
 private:
   struct Row {
     int token, head, position;
   };
-  float slopeOf(const Row &row) const { return slopes ? slopes[row.head] : 0; }
+  int nearestOf(const Row &row) const {
+    return problem.nearestDistance(row.position, lastKey);
+  }
 
+  const AttentionProblem &problem;
   const Batch &batch;
-  const View<Half, 3> &out;
-  const View<float, 2> &lse;
-  const float *slopes;
-  const float scale;
+  const int kvHead;
 
   std::array<Row, kTileSide> rows;
   std::array<int, kTileSide> positions;
   int count = 0, length = 0;
-  /// ALiBi is measured from the nearest selected key, where f32 is precise.
-  /// That shifts all logits of a query alike, so only the LSE must undo it.
-  int origin = 0;
+  int lastKey = 0;
   Tile queries{kTileSide, batch.headSize()}, keys{kTileSide, batch.headSize()};
   Tile values{kTileSide, batch.headSize()}, mixed{kTileSide, batch.headSize()};
   Tile weights;
-  Line top{kTileSide}, sum{kTileSide};
+  Line keyScales{kTileSide}, top{kTileSide}, sum{kTileSide};
 };
+
+/// Writes the rows that belong to no request.
+void storePadding(const AttentionProblem &problem);
 
 } // namespace sparse_attn::cpu
 

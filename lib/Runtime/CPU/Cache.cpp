@@ -45,16 +45,46 @@ Fault cpu::run(const SparseAttnContext &context, const GatherProblem &problem) {
   return team.getFault();
 }
 
+/// Rounds away from the keys, so that a bound stays one. `side` is 0 for the
+/// least and 1 for the greatest.
+static void storeBounds(const Line &bounds, FloatType type, int side,
+                        Half *to) {
+  narrow(bounds, type, to);
+  Line stored(bounds.size());
+  widen(to, type, stored.matrix());
+  for (int i = 0; i < bounds.size(); ++i)
+    if (side ? stored[i] < bounds[i] : stored[i] > bounds[i])
+      to[i] += std::abs(stored[i]) < std::abs(bounds[i]) ? 1 : -1;
+}
+
 static void summarize(const PagedCache &cache, int page, int head, int slots) {
   Line least = Line::Constant(cache.headSize(), INFINITY), most = -least;
-  Eigen::RowVectorXf key(cache.headSize());
+  Line key(cache.headSize());
   for (int slot = 0; slot < slots; ++slot) {
-    widen(cache.k.at(page, head, slot), cache.isBF16, key);
-    least = (key.array() < least).select(key.array(), least);
-    most = (key.array() > most).select(key.array(), most);
+    widen(cache.k.at(page, head, slot), cache.type, key.matrix());
+    key *= cache.kScale.get(page, head, slot);
+    least = (key < least).select(key, least);
+    most = (key > most).select(key, most);
   }
-  narrow(least, cache.isBF16, cache.summaries.at(page, head, 0));
-  narrow(most, cache.isBF16, cache.summaries.at(page, head, 1));
+  for (int side = 0; side < 2; ++side)
+    storeBounds(side ? most : least, cache.summaryType, side,
+                cache.summaries.at(page, head, side));
+}
+
+/// Writes one head of a new key or value.
+static void storeToken(const AppendProblem &problem, const char *from, char *to,
+                       float *scale, bool findsScale) {
+  const PagedCache &cache = problem.cache;
+  if (problem.tokenType == cache.type) {
+    std::memcpy(to, from, cache.rowBytes());
+    return;
+  }
+  Line values(cache.headSize());
+  widen(from, problem.tokenType, values.matrix());
+  if (findsScale)
+    *scale = AppendProblem::scaleFor(
+        values.isNaN().select(0, values.abs()).maxCoeff());
+  narrow(values / *scale, cache.type, to);
 }
 
 static void appendPieces(const AppendProblem &problem, Team &team) {
@@ -66,10 +96,12 @@ static void appendPieces(const AppendProblem &problem, Team &team) {
         problem.piece(index, number, team.reporter());
     for (int head = 0; page >= 0 && head < cache.kvHeads(); ++head) {
       for (int slot = firstNew; problem.k.data && slot < end; ++slot) {
-        std::copy_n(problem.k.at(token + slot, head), cache.headSize(),
-                    cache.k.at(page, head, slot));
-        std::copy_n(problem.v.at(token + slot, head), cache.headSize(),
-                    cache.v.at(page, head, slot));
+        storeToken(problem, problem.k.at(token + slot, head),
+                   cache.k.at(page, head, slot),
+                   cache.kScale.at(page, head, slot), cache.kScale.isPerToken);
+        storeToken(problem, problem.v.at(token + slot, head),
+                   cache.v.at(page, head, slot), cache.vScale.at(0, head),
+                   /*findsScale=*/false);
       }
       if (cache.summaries.data)
         summarize(cache, page, head, end);
@@ -105,12 +137,16 @@ Fault cpu::run(const SparseAttnContext &context,
   team.forEach(int64_t(requests) * heads, 1, [&](int number) {
     int index = number / heads, head = number % heads;
     Request request = problem.lengths.load(index);
-    for (const View<Half, 4> &rows : {cache.k, cache.v}) {
+    auto walk = [&](const auto &rows, size_t bytes) {
       for (int slot = 0; slot < request.queries; ++slot) {
         auto [from, to] = problem.move(rows, index, request, head, slot);
-        std::memmove(to, from, cache.headSize() * sizeof(Half));
+        std::memmove(to, from, bytes);
       }
-    }
+    };
+    walk(cache.k, cache.rowBytes());
+    walk(cache.v, cache.rowBytes());
+    if (cache.kScale.isPerToken)
+      walk(cache.kScale, sizeof(float));
   });
   for (int index = 0; index < requests; ++index)
     problem.newLengths.set(index, problem.lengths.offset(index + 1) -

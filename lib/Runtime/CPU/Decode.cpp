@@ -40,23 +40,22 @@ static void attendTask(const DecodeProblem &problem, Team &team, int number) {
     return team.report(problem.explain(task.index, task.kvHead));
   const Batch &batch = problem.batch;
   auto locate = [&](int key, bool isValues) {
-    return problem.rowOf(task.index, task.kvHead, key, isValues,
-                         team.reporter());
+    return problem.slotOf(task.index, task.kvHead, key, isValues,
+                          team.reporter());
   };
 
   std::vector<int> keys = listKeys(problem, task);
   int group = batch.groupSize(), rows = task.request.queries * group;
   for (int first = 0; first < rows; first += kTileSide) {
-    TileAttention attention(problem);
+    TileAttention attention(problem, task.kvHead);
     for (int row = first; row < std::min(first + kTileSide, rows); ++row)
       attention.addRow(task.request.firstQuery + row / group,
                        task.kvHead * group + row % group,
-                       task.firstPosition() + row / group);
+                       task.request.position + row / group);
     for (int end = int(keys.size()); end > 0; end -= kTileSide) {
       for (int i = std::max(end - kTileSide, 0); i < end; ++i) {
-        const Half *key = locate(keys[i], false),
-                   *value = locate(keys[i], true);
-        if (!key || !value)
+        Batch::Slot key = locate(keys[i], false), value = locate(keys[i], true);
+        if (key.page < 0 || value.page < 0)
           return;
         attention.addKey(key, value, keys[i]);
       }
@@ -69,7 +68,7 @@ static void attendTask(const DecodeProblem &problem, Team &team, int number) {
 Fault cpu::run(const SparseAttnContext &context, const DecodeProblem &problem) {
   if (Fault fault = makePlan(problem.lengths, problem.plan))
     return fault;
-  TileAttention(problem).storePadding(*problem.plan.header);
+  storePadding(problem);
   Team team(context);
   team.forEach(problem.tasks(), 1,
                [&](int number) { attendTask(problem, team, number); });
@@ -90,7 +89,7 @@ static void scorePages(const QuestProblem &problem, Team &team, int index,
   for (int row = 0; row < parts.rows(); ++row) {
     widen(batch.q.at(request.firstQuery + row / group,
                      kvHead * group + row % group),
-          batch.isBF16, line);
+          batch.queryType, line);
     parts.row(row) << line.cwiseMin(0), line.cwiseMax(0);
   }
   for (int entry = 0; entry < problem.pagesOf(request); ++entry) {
@@ -99,7 +98,7 @@ static void scorePages(const QuestProblem &problem, Team &team, int index,
     if (page < 0)
       return;
     for (int side = 0; side < 2; ++side)
-      widen(problem.summaries.at(page, kvHead, side), batch.isBF16,
+      widen(problem.summaries.at(page, kvHead, side), batch.queryType,
             summary.segment(int64_t(side) * size, size));
     for (int row = 0; row < parts.rows(); ++row)
       scores[entry] = fmaxf(scores[entry], parts.row(row).dot(summary));

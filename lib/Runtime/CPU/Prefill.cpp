@@ -20,25 +20,27 @@ static void attendRow(const PrefillProblem &problem, Team &team, int packedRow,
   if (problem.isPoisoned(selection))
     return team.report({Fault::Poisoned, index});
 
-  TileAttention attention(problem);
-  int firstPosition = request.keys - request.queries;
-  int end = std::min(request.queries, (row + 1) * kBlockSize);
-  for (int i = row * kBlockSize; i < end; ++i)
-    attention.addRow(request.firstQuery + i, head, firstPosition + i);
+  TileAttention attention(problem, kvHead);
+  int blockSize = problem.blockSize.value, first = row * blockSize;
+  int end = first + std::min(request.queries - first, blockSize);
+  for (int i = first; i < end; ++i)
+    attention.addRow(request.firstQuery + i, head,
+                     problem.positionOf(request, i));
 
-  int words = ceilDiv(selection.geometry.visibleBlocks(), kWordBits);
+  int lastKey =
+      problem.lastVisible(problem.positionOf(request, end - 1), request.keys);
+  int words = ceilDiv(selection.visible, kWordBits);
   for (int word = words - 1; word >= 0; --word) {
     for (uint32_t bits = problem.attended(selection, word); bits;) {
       int bit = int(std::bit_width(bits)) - 1;
       bits ^= 1u << bit;
-      int key = (word * kWordBits + bit) * kBlockSize;
-      for (int stop = std::min(key + kBlockSize, firstPosition + end);
-           key < stop; ++key) {
-        auto [page, offset] = batch.locate(index, key, team.reporter());
-        if (page < 0)
+      int key = (word * kWordBits + bit) * blockSize;
+      for (int stop = std::min(key + blockSize, lastKey + 1); key < stop;
+           ++key) {
+        Batch::Slot slot = batch.locate(index, key, team.reporter());
+        if (slot.page < 0)
           return;
-        attention.addKey(batch.k.at(page, kvHead, offset),
-                         batch.v.at(page, kvHead, offset), key);
+        attention.addKey(slot, slot, key);
       }
       attention.attend();
     }
@@ -51,7 +53,7 @@ Fault cpu::run(const SparseAttnContext &context,
   if (Fault fault = makePlan(problem.lengths, problem.plan))
     return fault;
   const PlanHeader &header = *problem.plan.header;
-  TileAttention(problem).storePadding(header);
+  storePadding(problem);
 
   Team team(context);
   int heads = problem.batch.heads();

@@ -11,11 +11,12 @@ static_assert(ScoresProblem::kTile == kTileSide);
 
 /// Stores the mean of the tokens at each offset modulo the stride, from their
 /// sums.
+template <typename Place>
 static void storePooled(const ScoresProblem &problem, const Tile &sums,
-                        Half *pooled) {
+                        Place place) {
   for (int g = 0; g < kStemStride; ++g)
-    narrow(sums.row(g).array() * (1 / float(problem.runs())), /*isBF16=*/true,
-           pooled + g * sums.cols());
+    narrow(sums.row(g).array() * (1 / float(problem.runs())), FloatType::BF16,
+           place(g));
 }
 
 static void poolQueries(const ScoresProblem &problem, int packedRow, int head) {
@@ -27,11 +28,13 @@ static void poolQueries(const ScoresProblem &problem, int packedRow, int head) {
   Tile sums = Tile::Zero(kStemStride, batch.headSize());
   Line query(batch.headSize());
   for (int i = 0; i < std::min(request.queries - first, blockSize); ++i) {
-    widen(batch.q.at(request.firstQuery + first + i, head), batch.isBF16,
+    widen(batch.q.at(request.firstQuery + first + i, head), batch.queryType,
           query.matrix());
-    sums.row(i % kStemStride) += query.matrix();
+    sums.row(i % kStemStride) +=
+        query.matrix() * batch.qScale.get(request.firstQuery + first + i, head);
   }
-  storePooled(problem, sums, problem.pooledQuery(packedRow, head));
+  storePooled(problem, sums,
+              [&](int g) { return problem.pooledQuery(packedRow, head, g); });
 }
 
 static void poolKeys(const ScoresProblem &problem, Team &team, int block,
@@ -48,16 +51,19 @@ static void poolKeys(const ScoresProblem &problem, Team &team, int block,
         index, first + j, [&](const Fault &fault) { team.report(fault); });
     if (page < 0)
       return;
-    widen(batch.k.at(page, kvHead, offset), batch.isBF16, token.matrix());
-    sums.row(kStemStride - 1 - j % kStemStride) += token.matrix();
-    widen(batch.v.at(page, kvHead, offset), batch.isBF16, token.matrix());
+    widen(batch.k.at(page, kvHead, offset), batch.cacheType, token.matrix());
+    sums.row(j % kStemStride) +=
+        token.matrix() * batch.kScale.get(page, kvHead, offset);
+    widen(batch.v.at(page, kvHead, offset), batch.cacheType, token.matrix());
     float norm = token.square().sum();
     if (float &run = largest[j / kStemStride]; norm > run || std::isnan(norm))
       run = norm;
   }
-  storePooled(problem, sums, problem.pooledKeys.at(kvHead, block));
-  std::ranges::transform(largest, problem.magnitudes.at(kvHead, block),
-                         ScoresProblem::magnitude);
+  storePooled(problem, sums,
+              [&](int g) { return problem.pooledKey(block, kvHead, g); });
+  std::ranges::transform(
+      largest, problem.magnitudes.at(kvHead, block),
+      [&](float norm) { return problem.magnitude(norm, kvHead); });
 }
 
 static void computeBiases(const ScoresProblem &problem, int index, int kvHead) {
@@ -84,11 +90,11 @@ static void scoreStrip(const ScoresProblem &problem, int number, int kvHead) {
   int firstQuery = request.firstRow * problem.batch.groupSize() + firstEntry;
   int blocks = problem.scoredBlocks(request, firstEntry + entries - 1);
   Tile queries, keys, products;
-  auto load = [&](Tile &tile, const View<Half, 3> &pooled, int first, int count,
-                  int depth) {
-    tile.resize(count, kTileSide);
+  auto load = [&](Tile &tile, const View<Half, 4> &pooled, int first, int count,
+                  int offset) {
+    tile.resize(count, problem.batch.headSize());
     for (int i = 0; i < count; ++i)
-      widen(pooled.at(kvHead, first + i, depth), /*isBF16=*/true, tile.row(i));
+      widen(pooled.at(kvHead, offset, first + i), FloatType::BF16, tile.row(i));
   };
 
   for (int column = 0; column < blocks; column += kTileSide) {
@@ -97,15 +103,15 @@ static void scoreStrip(const ScoresProblem &problem, int number, int kvHead) {
     products =
         Eigen::RowVectorXf::Map(problem.biases.at(kvHead, firstBlock), width)
             .replicate(entries, 1);
-    for (int depth = 0; depth < problem.depth(); depth += kTileSide) {
-      load(queries, problem.pooledQueries, firstQuery, entries, depth);
-      load(keys, problem.pooledKeys, firstBlock, width, depth);
+    for (int offset = 0; offset < kStemStride; ++offset) {
+      load(queries, problem.pooledQueries, firstQuery, entries, offset);
+      load(keys, problem.pooledKeys, firstBlock, width, offset);
       products.noalias() += queries * keys.transpose();
     }
     for (int i = 0; i < entries; ++i) {
       int scored = problem.scoredBlocks(request, firstEntry + i) - column;
       narrow(products.row(i).head(std::clamp(scored, 0, width)),
-             /*isBF16=*/true,
+             FloatType::BF16,
              problem.scoreRow(index, request, kvHead, firstEntry + i) + column);
     }
   }

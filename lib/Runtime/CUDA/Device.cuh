@@ -7,17 +7,23 @@
 
 #include <bit>
 #include <cub/warp/warp_scan.cuh>
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
 
 #define SPARSE_ATTN_DEVICE __device__ __forceinline__
 
 namespace sparse_attn::gpu {
 
+/// Whether this pass compiles for Hopper. All other GPUs run the code of
+/// compute capability 8.0.
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 900
+#define SPARSE_ATTN_HOPPER 1
+#else
+#define SPARSE_ATTN_HOPPER 0
+#endif
+
 inline constexpr int kWarpSize = 32;
 inline constexpr unsigned kAllLanes = ~0u;
-/// The 16-bit values in a 16-byte vector.
-inline constexpr int kVectorHalves = 8;
+inline constexpr int kVectorBytes = 16;
+inline constexpr int kVectorHalves = kVectorBytes / sizeof(Half);
 
 SPARSE_ATTN_DEVICE int laneId() { return int(threadIdx.x % kWarpSize); }
 
@@ -51,8 +57,20 @@ SPARSE_ATTN_DEVICE uint32_t lowestBits(uint32_t bits, int count) {
 
 /// Waits for the kernels ahead in the stream, and lets the next one start up.
 SPARSE_ATTN_DEVICE void awaitInputs() {
+#if SPARSE_ATTN_HOPPER
   cudaGridDependencySynchronize();
   cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+
+/// In place of `awaitInputs`, lets a kernel run beside the one ahead of it. It
+/// sees what that one has waited for, and must still call `awaitInputs` before
+/// it ends, or the next would not.
+SPARSE_ATTN_DEVICE void startBesidePrevious() {
+#if SPARSE_ATTN_HOPPER
+  __threadfence();
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
 }
 
 /// As `awaitInputs`, for a whole block that is bound by latency. While it waits
@@ -103,6 +121,15 @@ SPARSE_ATTN_DEVICE uint32_t sharedAddress(const void *pointer) {
   return uint32_t(__cvta_generic_to_shared(pointer));
 }
 
+/// Starts a copy to shared memory. With `isZero` it reads nothing.
+SPARSE_ATTN_DEVICE void copyFloatOrZero(float *to, const float *from,
+                                        bool isZero) {
+  asm volatile(
+      "cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(sharedAddress(to)),
+      "l"(from), "r"(isZero ? 0 : 4)
+      : "memory");
+}
+
 inline constexpr float kLog2E = 1.4426950408889634f;
 
 SPARSE_ATTN_DEVICE float fastExp2(float x) {
@@ -110,11 +137,9 @@ SPARSE_ATTN_DEVICE float fastExp2(float x) {
   return x;
 }
 
-/// Asks the L2 for a row of 16-bit values.
-template <int Size>
-SPARSE_ATTN_DEVICE void prefetchRow(const Half *row) {
-#pragma unroll
-  for (int line = 0; line < Size; line += 64)
+/// Asks the L2 for a row.
+SPARSE_ATTN_DEVICE void prefetchRow(const char *row, int bytes) {
+  for (int line = 0; line < bytes; line += 128)
     asm volatile("prefetch.global.L2 [%0];" ::"l"(row + line));
 }
 
@@ -123,56 +148,6 @@ SPARSE_ATTN_DEVICE uint64_t streamingPolicy() {
   uint64_t policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
   return policy;
-}
-
-template <typename Element>
-inline constexpr bool kIsBF16 = std::is_same_v<Element, __nv_bfloat16>;
-
-template <typename Element>
-SPARSE_ATTN_DEVICE uint32_t packPair(float low, float high) {
-  if constexpr (kIsBF16<Element>)
-    return std::bit_cast<uint32_t>(
-        __nv_bfloat162_raw(__floats2bfloat162_rn(low, high)));
-  else
-    return std::bit_cast<uint32_t>(__half2_raw(__floats2half2_rn(low, high)));
-}
-
-template <typename Element>
-SPARSE_ATTN_DEVICE float2 unpackPair(uint32_t pair) {
-  if constexpr (kIsBF16<Element>)
-    return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
-  else
-    return __half22float2(std::bit_cast<__half2_raw>(pair));
-}
-
-/// The least and the greatest of each half of two pairs. NaN loses to a number.
-template <typename Element>
-SPARSE_ATTN_DEVICE uint32_t pairMin(uint32_t a, uint32_t b) {
-  if constexpr (kIsBF16<Element>)
-    asm("min.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-  else
-    asm("min.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-  return a;
-}
-template <typename Element>
-SPARSE_ATTN_DEVICE uint32_t pairMax(uint32_t a, uint32_t b) {
-  if constexpr (kIsBF16<Element>)
-    asm("max.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-  else
-    asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-  return a;
-}
-
-/// Calls `body(Element(), size)` with a cache's type and head size as types.
-template <typename Body>
-void withTypeAndHeadSize(bool isBF16, int headSize, Body body) {
-  auto withSize = [&](auto element) {
-    if (headSize == 64)
-      body(element, std::integral_constant<int, 64>());
-    else
-      body(element, std::integral_constant<int, 128>());
-  };
-  isBF16 ? withSize(__nv_bfloat16()) : withSize(__half());
 }
 
 } // namespace sparse_attn::gpu

@@ -22,10 +22,11 @@ void gpu::checkDevice(Verdict &verdict, int device) {
   if (error != cudaSuccess)
     verdict.fail(SparseAttnDeviceError, "cannot use cuda:%d: %s", device,
                  cudaGetErrorString(error));
-  else if (major != 9 || minor != 0)
-    verdict.fail(SparseAttnDeviceError,
-                 "cuda:%d must have compute capability 9.0, but has %d.%d",
-                 device, major, minor);
+  else if (major < 8)
+    verdict.fail(
+        SparseAttnDeviceError,
+        "cuda:%d must have compute capability 8.0 or later, but has %d.%d",
+        device, major, minor);
 }
 
 Launcher::Launcher(Verdict &verdict, const SparseAttnContext &context)
@@ -37,6 +38,30 @@ Launcher::Launcher(Verdict &verdict, const SparseAttnContext &context)
     previousDevice = current;
   succeeded(cudaDeviceGetAttribute(&multiprocessors,
                                    cudaDevAttrMultiProcessorCount, device));
+  findArchitecture();
+}
+
+/// Asks which code was loaded and not what the device is: later GPUs, and
+/// Hopper itself under CUDA_FORCE_PTX_JIT, run that of compute capability 8.0.
+void Launcher::findArchitecture() {
+  static KernelFacts known;
+  auto device = size_t(context.device.device_id);
+  int version = device < std::size(known) ? int(known[device]) : 0;
+  cudaFuncAttributes attributes;
+  if (!version && succeeded(cudaFuncGetAttributes(&attributes, anyKernel()))) {
+    version = attributes.ptxVersion;
+    if (device < std::size(known))
+      known[device] = version;
+  }
+  hopper = version == 90;
+}
+
+int Launcher::getSharedLimit() {
+  int bytes = 0;
+  succeeded(cudaDeviceGetAttribute(&bytes,
+                                   cudaDevAttrMaxSharedMemoryPerBlockOptin,
+                                   context.device.device_id));
+  return bytes;
 }
 
 Launcher::~Launcher() {
@@ -70,7 +95,8 @@ int Launcher::prepare(const void *kernel, Grid grid, KernelFacts &known) {
   if (!succeeded(cudaFuncSetAttribute(
           kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
           grid.sharedBytes)) ||
-      !succeeded(cudaOccupancyMaxPotentialClusterSize(&size, kernel, &config)))
+      (hopper && !succeeded(cudaOccupancyMaxPotentialClusterSize(&size, kernel,
+                                                                 &config))))
     return 1;
   size = int(std::bit_floor(unsigned(std::clamp(size, 1, kMaxClusterSize))));
   if (device < std::size(known))
@@ -91,7 +117,7 @@ void Launcher::enqueue(const void *kernel, Grid grid, const void **arguments,
   attributes[1].val.clusterDim = {unsigned(grid.clusterSize), 1, 1};
   cudaLaunchConfig_t config = configure(grid);
   config.attrs = attributes;
-  config.numAttrs = grid.clusterSize ? 2 : 1;
+  config.numAttrs = !hopper ? 0 : grid.clusterSize ? 2 : 1;
   succeeded(
       cudaLaunchKernelExC(&config, kernel, const_cast<void **>(arguments)));
 }
@@ -119,7 +145,7 @@ Fault Launcher::finish(const Plan &plan) {
   return fault;
 }
 
-bool gpu::describeToTma(CUtensorMap &map, const Half *data,
+bool gpu::describeToTma(CUtensorMap &map, const void *data,
                         std::initializer_list<TmaDimension> dimensions) {
   // Looked up at run time, so that the library loads where there is no driver.
   static const auto encode = [] {
@@ -138,14 +164,15 @@ bool gpu::describeToTma(CUtensorMap &map, const Half *data,
         dimension.stride <= 0)
       return false;
     extents[rank] = dimension.size;
-    byteStrides[rank] = dimension.stride * sizeof(Half);
+    byteStrides[rank] = dimension.stride;
     box[rank] = dimension.box;
     steps[rank++] = 1;
   }
-  return encode &&
-         encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank,
-                const_cast<Half *>(data), extents, byteStrides + 1, box, steps,
-                CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+  return encode && encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, rank,
+                          const_cast<void *>(data), extents, byteStrides + 1,
+                          box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                          box[0] == kPanelRowBytes ? CU_TENSOR_MAP_SWIZZLE_128B
+                                                   : CU_TENSOR_MAP_SWIZZLE_64B,
+                          CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                          CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
 }

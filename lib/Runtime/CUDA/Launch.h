@@ -11,12 +11,15 @@
 
 namespace sparse_attn::gpu {
 
+/// What every supported GPU can give one block.
+inline constexpr int kPortableSharedBytes = 99 << 10;
+
 struct Grid {
   int64_t blocks;
   int threads;
   /// The same for every launch of a kernel.
   int sharedBytes = 0;
-  /// 0 for no clusters.
+  /// 0 for no clusters, and at most what `maxClusterSize` gives.
   int clusterSize = 0;
   /// The kernel may start before the one ahead of it ends, so it must call
   /// `awaitInputs` before it touches global memory.
@@ -33,6 +36,13 @@ public:
   Launcher &operator=(const Launcher &) = delete;
 
   int getMultiprocessors() const { return multiprocessors; }
+  /// Whether the device runs the kernels that were compiled for Hopper.
+  bool isHopper() const { return hopper; }
+  int getSharedLimit();
+  /// Capacity can be far above the true lengths, so blocks loop over the items.
+  int64_t blocksToLoopOver(int64_t mostItems) const {
+    return std::min(mostItems, int64_t(64) * multiprocessors);
+  }
 
   template <auto Kernel, typename... Arguments>
   void launch(Grid grid, const Arguments &...arguments) {
@@ -46,6 +56,8 @@ public:
   /// two, up to `limit`.
   template <auto Kernel>
   int maxClusterSize(Grid grid, int limit) {
+    if (!hopper)
+      return 1;
     return std::min(
         prepare(reinterpret_cast<const void *>(Kernel), grid, facts<Kernel>),
         int(std::bit_floor(unsigned(limit))));
@@ -67,6 +79,9 @@ private:
   template <auto Kernel>
   static inline KernelFacts facts;
 
+  /// Any kernel that is compiled for every architecture.
+  static const void *anyKernel();
+  void findArchitecture();
   bool succeeded(cudaError_t error);
   cudaLaunchConfig_t configure(Grid grid) const;
   /// Grants the kernel its shared memory, and returns its largest cluster.
@@ -78,19 +93,21 @@ private:
   const SparseAttnContext &context;
   int previousDevice = -1;
   int multiprocessors = 0;
+  bool hopper = false;
 };
 
-/// One pattern of the 128-byte swizzle, in 16-bit values.
-inline constexpr int kPanelRows = 8, kPanelColumns = 64;
+/// One pattern of the widest swizzle.
+inline constexpr int kPanelRows = 8, kPanelRowBytes = 128;
 
+/// The stride is in bytes.
 struct TmaDimension {
   int64_t size, stride;
   int box;
 };
 
-/// Describes a tensor to TMA, innermost dimension first. Returns false if TMA
-/// cannot address it.
-bool describeToTma(CUtensorMap &map, const Half *data,
+/// Describes a tensor of bytes to TMA, innermost dimension first. That one's
+/// box is the span of the swizzle. Returns false if TMA cannot address it.
+bool describeToTma(CUtensorMap &map, const void *data,
                    std::initializer_list<TmaDimension> dimensions);
 
 } // namespace sparse_attn::gpu

@@ -9,7 +9,7 @@
 #ifndef SPARSEATTN_LIB_RUNTIME_CUDA_MMA_CUH
 #define SPARSEATTN_LIB_RUNTIME_CUDA_MMA_CUH
 
-#include "CUDA/Device.cuh"
+#include "CUDA/Elements.cuh"
 
 namespace sparse_attn::gpu::mma {
 
@@ -18,8 +18,26 @@ inline constexpr int kRows = 16, kColumns = 8, kDepth = 16;
 SPARSE_ATTN_DEVICE int group() { return laneId() / 4; }
 SPARSE_ATTN_DEVICE int member() { return laneId() % 4; }
 
+/// With results side by side in one array, as WGMMA has them too, says whether
+/// value `i` is in the lane's upper or lower row.
+SPARSE_ATTN_DEVICE constexpr int rowHalf(int i) { return i / 2 % 2; }
+SPARSE_ATTN_DEVICE int laneRow(int half) { return group() + half * 8; }
+/// Its column is the sum of these two.
+SPARSE_ATTN_DEVICE constexpr int columnOffset(int i) {
+  return i / 4 * kColumns + i % 2;
+}
+SPARSE_ATTN_DEVICE int laneColumn() { return member() * 2; }
+
+/// Combines a value over the four lanes that hold one row.
+template <typename T, typename Combine>
+SPARSE_ATTN_DEVICE T acrossRow(T value, Combine combine) {
+  value = combine(value, __shfl_xor_sync(kAllLanes, value, 1));
+  return combine(value, __shfl_xor_sync(kAllLanes, value, 2));
+}
+
+/// Adds to the four values at `sum`.
 template <typename Element>
-SPARSE_ATTN_DEVICE void multiplyAdd(float (&sum)[4], const uint32_t (&a)[4],
+SPARSE_ATTN_DEVICE void multiplyAdd(float *sum, const uint32_t (&a)[4],
                                     const uint32_t (&b)[2]) {
 #define SPARSE_ATTN_MMA(type)                                                  \
   asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "           \

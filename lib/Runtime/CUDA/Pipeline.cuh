@@ -11,32 +11,6 @@ namespace sparse_attn::gpu {
 
 namespace ptx = cuda::ptx;
 
-inline constexpr int kTileRows = 128;
-inline constexpr int kPanelRowBytes = kPanelColumns * sizeof(Half);
-inline constexpr int kPanelBytes = kPanelRows * kPanelRowBytes;
-
-/// 128 rows of 16-bit values as TMA writes them and WGMMA reads them: cut into
-/// swizzled panels, with those of each band of rows side by side.
-template <int Columns>
-struct alignas(kPanelBytes) SharedTile {
-  static constexpr int kPanels = Columns / kPanelColumns;
-  static constexpr int kBandBytes = kPanels * kPanelBytes;
-  static constexpr int kRowVectors = Columns / kVectorHalves;
-
-  char bands[kTileRows / kPanelRows][kPanels][kPanelRows][kPanelRowBytes];
-
-  /// Where the band of `row` starts.
-  SPARSE_ATTN_DEVICE void *band(unsigned row) {
-    return bands[row / kPanelRows];
-  }
-
-  /// The address of the 16 bytes at position `vector` of a row.
-  SPARSE_ATTN_DEVICE char *at(unsigned row, unsigned vector) {
-    return &bands[row / kPanelRows][vector / 8][row % kPanelRows]
-                 [(vector ^ row) % 8 * 16];
-  }
-};
-
 /// The barriers of a ring of buffers that one warp fills and others read. Both
 /// sides count their steps from 0. Whole warps call every method.
 template <int Stages>
@@ -57,14 +31,16 @@ public:
   }
   /// Hands over a buffer that this warp has written.
   SPARSE_ATTN_DEVICE void publish(unsigned step) { arrive(full[stage(step)]); }
-  /// Hands over a buffer once TMA has brought `bytes`. Returns the barrier for
-  /// those copies.
-  SPARSE_ATTN_DEVICE uint64_t *publishAfter(unsigned step, uint32_t bytes) {
+  /// Makes the handover also wait until TMA has brought `bytes`. Returns the
+  /// barrier for those copies.
+  SPARSE_ATTN_DEVICE uint64_t *expect(unsigned step, uint32_t bytes) {
     uint64_t *barrier = &full[stage(step)];
-    __syncwarp();
     if (laneId() == 0)
-      ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cta,
-                                     ptx::space_shared, barrier, bytes);
+      asm volatile(
+          "mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(
+              sharedAddress(barrier)),
+          "r"(bytes)
+          : "memory");
     __syncwarp();
     return barrier;
   }

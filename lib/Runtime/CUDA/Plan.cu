@@ -14,7 +14,12 @@ static __global__ __launch_bounds__(kThreads) void planKernel(
   if (threadIdx.x == 0)
     *plan.header = {};
   __syncthreads();
-  planInBlock<kThreads>(lengths, plan);
+  planWith<kThreads>(lengths, plan,
+                     [&](const Fault &fault) { record(plan, fault); });
+}
+
+const void *Launcher::anyKernel() {
+  return reinterpret_cast<const void *>(planKernel);
 }
 
 void Launcher::makePlan(const Lengths &lengths, const Plan &plan) {

@@ -16,6 +16,7 @@ namespace sparse_attn::gpu {
 struct SoloTeam {
   static constexpr int kMaxSize = 1;
 
+  SPARSE_ATTN_DEVICE static int index() { return int(blockIdx.x); }
   SPARSE_ATTN_DEVICE static int size() { return 1; }
   SPARSE_ATTN_DEVICE static int rank() { return 0; }
   SPARSE_ATTN_DEVICE static void sync() { __syncthreads(); }
@@ -26,10 +27,12 @@ struct SoloTeam {
   }
 };
 
+#if SPARSE_ATTN_HOPPER
 struct ClusterTeam {
   static constexpr int kMaxSize = kMaxClusterSize;
   using Cluster = cooperative_groups::cluster_group;
 
+  SPARSE_ATTN_DEVICE static int index() { return int(__clusterIdx().x); }
   SPARSE_ATTN_DEVICE static int size() { return int(Cluster::num_blocks()); }
   SPARSE_ATTN_DEVICE static int rank() { return int(Cluster::block_rank()); }
   /// Shows the others what each block wrote to its own shared memory. That is
@@ -48,6 +51,9 @@ struct ClusterTeam {
     return *Cluster::map_shared_rank(&shared, rank);
   }
 };
+#else
+using ClusterTeam = SoloTeam;
+#endif
 
 } // namespace sparse_attn::gpu
 

@@ -1,8 +1,7 @@
 //===- Wgmma.cuh - Hopper's warpgroup matrix products ----------*- CUDA -*-===//
 //
-// A warpgroup computes 64 x N outputs over a depth of 16. Warp w holds rows
-// [16w, 16w + 16), and accumulator i of a lane is in row
-// `accumulatorRow(rowHalf(i))` of those, at `laneColumn() + columnOffset(i)`.
+// A warpgroup computes 64 x N outputs over a depth of 32 bytes. Warp w holds
+// rows [16w, 16w + 16), laid out as in Mma.cuh.
 //
 //===----------------------------------------------------------------------===//
 
@@ -10,52 +9,42 @@
 #define SPARSEATTN_LIB_RUNTIME_CUDA_WGMMA_CUH
 
 #include "CUDA/Pipeline.cuh"
+#include "CUDA/Tile.cuh"
 
 namespace sparse_attn::gpu::wgmma {
 
 inline constexpr int kWarps = 4;
 inline constexpr int kThreads = kWarps * kWarpSize;
-inline constexpr int kWarpRows = 16;
-inline constexpr int kRows = kWarps * kWarpRows;
-inline constexpr int kDepth = 16;
-
-/// A lane holds parts of two rows. Says which of them accumulator `i` is in.
-SPARSE_ATTN_DEVICE constexpr int rowHalf(int i) { return i / 2 % 2; }
-SPARSE_ATTN_DEVICE int accumulatorRow(int half) {
-  return laneId() / 4 + half * 8;
-}
-/// The column is the sum of a part fixed by `i` and a part fixed by the lane.
-SPARSE_ATTN_DEVICE constexpr int columnOffset(int i) {
-  return i / 4 * 8 + i % 2;
-}
-SPARSE_ATTN_DEVICE int laneColumn() { return laneId() % 4 * 2; }
+inline constexpr int kRows = kWarps * mma::kRows;
+inline constexpr int kDepthBytes = 32;
 
 /// Names an operand in a tile, from row `firstRow` on.
-template <int Columns>
+template <typename Tile>
 class Descriptor {
 public:
-  SPARSE_ATTN_DEVICE explicit Descriptor(SharedTile<Columns> &tile,
-                                         int firstRow = 0)
+  SPARSE_ATTN_DEVICE explicit Descriptor(Tile &tile, int firstRow = 0)
       : address(sharedAddress(tile.band(firstRow)) >> 4) {}
 
   /// The operand of step `step` when the depth runs along a row.
   SPARSE_ATTN_DEVICE uint64_t alongRow(int step) const {
-    constexpr int kSteps = kPanelColumns / kDepth;
-    return at(step / kSteps * kPanelBytes + step % kSteps * kDepth * 2);
+    constexpr int kSteps = Tile::kSpan / kDepthBytes;
+    return at(step / kSteps * kPanelBytes + step % kSteps * kDepthBytes);
   }
-  /// The same when it runs down the rows; the product must transpose.
+  /// The same when it runs down rows of 16-bit values.
+  /// The product must transpose.
   SPARSE_ATTN_DEVICE uint64_t downRows(int step) const {
-    return at(step * kDepth / kPanelRows * kBandBytes);
+    return at(step * mma::kDepth * Tile::kRowBytes);
   }
 
 private:
-  static constexpr int kBandBytes = SharedTile<Columns>::kBandBytes;
+  static constexpr int kPanelBytes = kPanelRows * Tile::kSpan;
 
   SPARSE_ATTN_DEVICE uint64_t at(int bytes) const {
     constexpr uint32_t kPanelStride = (kPanelBytes >> 4) << 16;
-    constexpr uint64_t kBandStride = uint64_t(kBandBytes >> 4) << 32;
-    constexpr uint64_t kSwizzle128 = uint64_t(1) << 62;
-    return (address + kPanelStride + (bytes >> 4)) | kBandStride | kSwizzle128;
+    constexpr uint64_t kBandStride = uint64_t(kPanelRows * Tile::kRowBytes >> 4)
+                                     << 32;
+    constexpr uint64_t kSwizzle = uint64_t(kPanelRowBytes / Tile::kSpan) << 62;
+    return (address + kPanelStride + (bytes >> 4)) | kBandStride | kSwizzle;
   }
 
   uint32_t address;
@@ -85,60 +74,71 @@ SPARSE_ATTN_DEVICE void wait(float (&results)[N]) {
 }
 
 // clang-format off
-#define WGMMA_OUT4(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
-#define WGMMA_OUT16(i) WGMMA_OUT4(i), WGMMA_OUT4((i) + 4), WGMMA_OUT4((i) + 8), WGMMA_OUT4((i) + 12)
-#define WGMMA_OUT32(i) WGMMA_OUT16(i), WGMMA_OUT16((i) + 16)
-#define WGMMA_FIRST32                                                          \
+#define WGMMA_OUT4(c, i) c(d[i]), c(d[(i) + 1]), c(d[(i) + 2]), c(d[(i) + 3])
+#define WGMMA_OUT16(c, i) WGMMA_OUT4(c, i), WGMMA_OUT4(c, (i) + 4), WGMMA_OUT4(c, (i) + 8), WGMMA_OUT4(c, (i) + 12)
+#define WGMMA_OUTS64(c) WGMMA_OUT16(c, 0), WGMMA_OUT16(c, 16)
+#define WGMMA_OUTS72(c) WGMMA_OUTS64(c), WGMMA_OUT4(c, 32)
+#define WGMMA_OUTS128(c) WGMMA_OUTS64(c), WGMMA_OUT16(c, 32), WGMMA_OUT16(c, 48)
+#define WGMMA_OUTS136(c) WGMMA_OUTS128(c), WGMMA_OUT4(c, 64)
+#define WGMMA_OUTS256(c) WGMMA_OUTS128(c), WGMMA_OUT16(c, 64), WGMMA_OUT16(c, 80), WGMMA_OUT16(c, 96), WGMMA_OUT16(c, 112)
+#define WGMMA_SUMS64                                                           \
   "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,"                     \
   "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define WGMMA_FIRST64 WGMMA_FIRST32 ","                                        \
-  "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,"           \
+#define WGMMA_SUMS72 WGMMA_SUMS64 ",%32,%33,%34,%35"
+#define WGMMA_SUMS128 WGMMA_SUMS72                                             \
+  ",%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,"                          \
   "%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define WGMMA_INPUTS                                                           \
-  "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int(accumulate)),    \
-  "n"(int(TransposeB))
-#define WGMMA_N64(type)                                                        \
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %37, 0;"                         \
-               "wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type     \
-               "{" WGMMA_FIRST32 "}, {%32,%33,%34,%35}, %36, p, 1, 1, %38;}"   \
-               : WGMMA_OUT32(0) : WGMMA_INPUTS)
-#define WGMMA_N128(type)                                                       \
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %69, 0;"                         \
-               "wgmma.mma_async.sync.aligned.m64n128k16.f32." type "." type    \
-               "{" WGMMA_FIRST64 "}, {%64,%65,%66,%67}, %68, p, 1, 1, %70;}"   \
-               : WGMMA_OUT32(0), WGMMA_OUT32(32) : WGMMA_INPUTS)
+#define WGMMA_SUMS136 WGMMA_SUMS128 ",%64,%65,%66,%67"
+#define WGMMA_SUMS256 WGMMA_SUMS136                                            \
+  ",%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"                           \
+  ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91"                           \
+  ",%92,%93,%94,%95,%96,%97,%98,%99,%100,%101,%102,%103"                       \
+  ",%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114,%115"               \
+  ",%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+#define WGMMA_ASM(n, c, types, operands)                                       \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n types                    \
+               " {" WGMMA_SUMS##n "}, " operands ";"                           \
+               : WGMMA_OUTS##n(c)                                              \
+               : "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]),   \
+                 "l"(inShared), "l"(b), "n"(int(TransposeB)))
+#define WGMMA_START(n, types, operands, transposes)                            \
+  if (accumulate)                                                              \
+    WGMMA_ASM(n, "+f", types, operands ", 1, 1, 1" transposes);                \
+  else                                                                         \
+    WGMMA_ASM(n, "=f", types, operands ", 0, 1, 1" transposes)
+#define WGMMA_TYPES(n, operands, transposes)                                   \
+  if constexpr (kIsE4M3<Element>) {                                            \
+    WGMMA_START(n, "k32.f32.e4m3.e4m3", operands, "");                         \
+  } else if constexpr (kIsBF16<Element>) {                                     \
+    WGMMA_START(n, "k16.f32.bf16.bf16", operands, transposes);                 \
+  } else {                                                                     \
+    WGMMA_START(n, "k16.f32.f16.f16", operands, transposes);                   \
+  }
+#define WGMMA(n, words, inShared, b, transpose)                                \
+  if constexpr (N == (n) && std::is_pointer_v<Left>) {                         \
+    WGMMA_TYPES(n, "{" words "}, " b, ", " transpose)                          \
+  } else if constexpr (N == (n)) {                                             \
+    WGMMA_TYPES(n, inShared ", " b, ", 0, " transpose)                         \
+  }
 
-/// d (+)= a x b, with `a` in four registers.
-template <typename Element, bool TransposeB, int N>
-SPARSE_ATTN_DEVICE void multiply(float (&d)[N], const uint32_t *a, uint64_t b,
-                                 bool accumulate) {
-  static_assert(N == 32 || N == 64);
-  if constexpr (N == 32 && kIsBF16<Element>)
-    WGMMA_N64("bf16");
-  else if constexpr (N == 32)
-    WGMMA_N64("f16");
-  else if constexpr (kIsBF16<Element>)
-    WGMMA_N128("bf16");
+/// d (+)= a x b over N columns. `a` is four registers or a descriptor, and
+/// `accumulate` must be known to the compiler.
+template <typename Element, int N, bool TransposeB = false, typename Left>
+SPARSE_ATTN_DEVICE void multiply(float *d, Left a, uint64_t b, bool accumulate) {
+  static_assert(N == 64 || N == 72 || N == 128 || N == 136 || N == 256);
+  uint32_t words[4] = {};
+  uint64_t inShared = 0;
+  if constexpr (std::is_pointer_v<Left>)
+    words[0] = a[0], words[1] = a[1], words[2] = a[2], words[3] = a[3];
   else
-    WGMMA_N128("f16");
-}
-
-/// d += a x b in bf16, with both in shared memory.
-SPARSE_ATTN_DEVICE void multiplyShared(float (&d)[64], uint64_t a, uint64_t b) {
-  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16"
-               "{" WGMMA_FIRST64 "}, %64, %65, 1, 1, 1, 0, 0;"
-               : WGMMA_OUT32(0), WGMMA_OUT32(32) : "l"(a), "l"(b));
+    inShared = a;
+  WGMMA(64, "%32,%33,%34,%35", "%36", "%37", "%38")
+  WGMMA(72, "%36,%37,%38,%39", "%40", "%41", "%42")
+  WGMMA(128, "%64,%65,%66,%67", "%68", "%69", "%70")
+  WGMMA(136, "%68,%69,%70,%71", "%72", "%73", "%74")
+  WGMMA(256, "%128,%129,%130,%131", "%132", "%133", "%134")
 }
 // clang-format on
-
-#undef WGMMA_OUT4
-#undef WGMMA_OUT16
-#undef WGMMA_OUT32
-#undef WGMMA_FIRST32
-#undef WGMMA_FIRST64
-#undef WGMMA_INPUTS
-#undef WGMMA_N64
-#undef WGMMA_N128
 
 } // namespace sparse_attn::gpu::wgmma
 

@@ -32,19 +32,23 @@ static std::pair<Operand, Operand> checkCache(Verdict &verdict,
   Operand k = checkCaches(verdict, cache.k_cache, cache.v_cache);
   if (cache.page_summaries)
     checkSummaries(verdict, cache.page_summaries, k);
+  checkCacheScales(verdict, cache.k_scale, cache.v_scale, k);
   return {k, checkTables(verdict, cache.block_tables, cache.seq_lens)};
 }
 
 void sparse_attn::check(Verdict &verdict, const SparseAttnAppendArgs &args) {
   auto [kCache, seqLens] = checkCache(verdict, args.cache);
-  Operand k(verdict, "k", args.k, 3, kHalfTypes);
-  Operand v(verdict, "v", args.v, 3, kHalfTypes);
+  Operand k(verdict, "k", args.k, 3, kTokenTypes);
+  Operand v(verdict, "v", args.v, 3, kTokenTypes);
   for (const Operand &added : {k, v}) {
-    added.expectTypeOf(kCache);
+    added.expectTypeOf(kCache.hasType(kE4M3) ? k : kCache);
     added.expectSize(1, kCache.size(1), "the heads of 'k_cache'");
     added.expectSize(2, kCache.size(3), "the head size of 'k_cache'");
   }
   v.expectShapeOf(k, 3);
+  expect(verdict, !k.hasType(kE4M3) || args.cache.k_scale->ndim < 2,
+         "a 'k_scale' for each token is computed from 'k', which must then be "
+         "f16 or bf16, but is e4m3");
   checkTokens(verdict, args.cu_seqlens_q, k, seqLens);
 }
 

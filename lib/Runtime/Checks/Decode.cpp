@@ -48,6 +48,8 @@ static void checkTablesPerHead(Verdict &verdict,
   };
   if (args.alibi_slopes)
     refuse("'alibi_slopes'");
+  if (args.q_positions)
+    refuse("'q_positions'");
   if (args.has_policy || args.blocks)
     refuse("a 'policy' or 'blocks'");
   int64_t bound = args.batch.max_seqlen_q, requests = seqLens.lastSize();
@@ -103,6 +105,7 @@ void sparse_attn::check(Verdict &verdict,
   Operand k = checkCaches(verdict, batch.k_cache, batch.v_cache);
   Operand q = checkQueries(verdict, batch.q, k);
   Operand seqLens = checkDecodeTables(verdict, batch, k);
+  checkScales(verdict, batch, q, k);
   checkDecodeBounds(verdict, batch);
   int tableRank = rankWithin(batch.block_tables, 2, 4);
   if (tableRank == 4)
@@ -122,7 +125,7 @@ void sparse_attn::check(Verdict &verdict,
   if (args.has_policy && needsScores(args.policy)) {
     expect(verdict, args.page_summaries,
            "'page_summaries' is required: the policy has a top-k");
-    checkSummaries(verdict, args.page_summaries, k);
+    q.expectTypeOf(checkSummaries(verdict, args.page_summaries, k));
     expectBlocksToBePages(verdict, batch.block_size, k);
     expect(verdict, tableRank == 2,
            "a 'policy' with a top-k needs 'block_tables' of rank 2");
@@ -131,7 +134,7 @@ void sparse_attn::check(Verdict &verdict,
            "'page_summaries' has no effect without a 'policy' with a top-k");
   }
   checkSplit(verdict, args);
-  checkAttention(verdict, args, q);
+  checkAttention(verdict, args, q, seqLens);
 }
 
 void sparse_attn::check(Verdict &verdict,
@@ -141,10 +144,12 @@ void sparse_attn::check(Verdict &verdict,
   Operand q = checkQueries(verdict, batch.q, k);
   Operand seqLens = checkTables(verdict, batch.block_tables, batch.seq_lens);
   expect(verdict, !batch.v_cache, "'v_cache' has no effect on the scores");
+  expect(verdict, !batch.q_scale && !batch.k_scale && !batch.v_scale,
+         "scales have no effect on the scores: summaries include them");
   checkDecodeBounds(verdict, batch);
   checkTokens(verdict, batch.cu_seqlens_q, q, seqLens,
               std::min<int64_t>(batch.max_seqlen_q, kMaxDecodeQueries));
-  checkSummaries(verdict, args.page_summaries, k);
+  q.expectTypeOf(checkSummaries(verdict, args.page_summaries, k));
   expectBlocksToBePages(verdict, batch.block_size, k);
   Operand scores(verdict, "scores", args.scores, 3, kFloatTypes);
   scores.expectShapeOf(seqLens, 1);
@@ -168,6 +173,7 @@ void sparse_attn::check(Verdict &verdict,
     out.refuseSize(2, "a multiple of 8 channels");
   if (args.lse)
     Operand(verdict, "lse", args.lse, 2, kFloatTypes).expectShapeOf(out, 2);
+  checkPerHead(verdict, "sinks", args.sinks, out);
   for (int i = 0; i < SPARSE_ATTN_MAX_MERGED; ++i) {
     if (!args.partial_out[i] && !args.partial_lse[i])
       continue;

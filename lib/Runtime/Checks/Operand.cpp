@@ -43,7 +43,7 @@ Operand sparse_attn::checkOffsets(Verdict &verdict, const char *name,
 }
 
 Operand sparse_attn::checkKeyCache(Verdict &verdict, const DLTensor *tensor) {
-  Operand k(verdict, "k_cache", tensor, 4, kHalfTypes);
+  Operand k(verdict, "k_cache", tensor, 4, kTokenTypes);
   k.expectHeadSize(3);
   k.expectPositive(1, "head");
   k.expectPositive(2, "slot a page");
@@ -53,7 +53,7 @@ Operand sparse_attn::checkKeyCache(Verdict &verdict, const DLTensor *tensor) {
 Operand sparse_attn::checkCaches(Verdict &verdict, const DLTensor *keys,
                                  const DLTensor *values) {
   Operand k = checkKeyCache(verdict, keys);
-  Operand v(verdict, "v_cache", values, 4, kHalfTypes);
+  Operand v(verdict, "v_cache", values, 4, kTokenTypes);
   v.expectTypeOf(k);
   v.expectHeadSize(3);
   v.expectShapeOf(k, 4);
@@ -62,8 +62,9 @@ Operand sparse_attn::checkCaches(Verdict &verdict, const DLTensor *keys,
 
 Operand sparse_attn::checkQueries(Verdict &verdict, const DLTensor *tensor,
                                   const Operand &kCache) {
-  Operand q(verdict, "q", tensor, 3, kHalfTypes);
-  kCache.expectTypeOf(q);
+  Operand q(verdict, "q", tensor, 3, kTokenTypes);
+  if (!kCache.hasType(kE4M3))
+    kCache.expectTypeOf(q);
   q.expectHeadSize(2);
   kCache.expectSize(3, q.size(2), "the head size of 'q'");
   q.expectPositive(1, "head");
@@ -82,13 +83,63 @@ Operand sparse_attn::checkTables(Verdict &verdict, const DLTensor *blockTables,
   return lengths;
 }
 
-void sparse_attn::checkSummaries(Verdict &verdict, const DLTensor *tensor,
-                                 const Operand &kCache) {
+Operand sparse_attn::checkSummaries(Verdict &verdict, const DLTensor *tensor,
+                                    const Operand &kCache) {
   Operand summaries(verdict, "page_summaries", tensor, 4, kHalfTypes);
-  summaries.expectTypeOf(kCache);
+  if (!kCache.hasType(kE4M3))
+    summaries.expectTypeOf(kCache);
   summaries.expectShapeOf(kCache, 2);
   summaries.expectSize(2, 2, "a minimum and a maximum");
   summaries.expectSize(3, kCache.size(3), "like 'k_cache'");
+  return summaries;
+}
+
+/// Dimension 1 of `scaled` is its heads. Its scale may vary with them alone if
+/// `perHead`, and with tokens unless `tokenRank` is 0.
+static void checkScale(Verdict &verdict, const char *name,
+                       const DLTensor *tensor, const Operand &scaled,
+                       bool perHead, int tokenRank) {
+  if (bool(tensor) != scaled.hasType(kE4M3))
+    verdict.fail(SparseAttnInvalidArgument,
+                 tensor ? "'%s' has no effect unless '%s' is e4m3"
+                        : "'%s' is required: '%s' is e4m3",
+                 name, scaled.getName());
+  if (!tensor)
+    return;
+  int rank =
+      tensor->ndim > 1 && tokenRank ? tokenRank : rankWithin(tensor, 0, 1);
+  Operand scale(verdict, name, tensor, rank, kFloatTypes);
+  if (rank > 1)
+    scale.expectShapeOf(scaled, rank);
+  else if (rank == 1 && scale.size(0) != 1)
+    scale.expectSize(0, perHead ? scaled.size(1) : 1,
+                     perHead ? "the KV heads, unless it is 1"
+                             : "or a scale for each token and head");
+}
+
+void sparse_attn::checkScales(Verdict &verdict, const SparseAttnBatch &batch,
+                              const Operand &q, const Operand &kCache) {
+  checkScale(verdict, "q_scale", batch.q_scale, q, /*perHead=*/false,
+             /*tokenRank=*/2);
+  checkCacheScales(verdict, batch.k_scale, batch.v_scale, kCache);
+}
+
+void sparse_attn::checkCacheScales(Verdict &verdict, const DLTensor *keys,
+                                   const DLTensor *values,
+                                   const Operand &kCache) {
+  checkScale(verdict, "k_scale", keys, kCache, /*perHead=*/true,
+             /*tokenRank=*/3);
+  checkScale(verdict, "v_scale", values, kCache, /*perHead=*/true,
+             /*tokenRank=*/0);
+}
+
+void sparse_attn::checkPerHead(Verdict &verdict, const char *name,
+                               const DLTensor *tensor, const Operand &q) {
+  if (tensor)
+    Operand(verdict, name, tensor, 1, kFloatTypes)
+        .expectSize(
+            0, q.size(1),
+            (std::string("the heads of '") + q.getName() + "'").c_str());
 }
 
 void sparse_attn::checkTokens(Verdict &verdict, const DLTensor *cuSeqlens,

@@ -9,6 +9,7 @@
 namespace sparse_attn {
 
 inline constexpr DLDataType kHalfTypes[] = {kF16, kBF16};
+inline constexpr DLDataType kTokenTypes[] = {kF16, kBF16, kE4M3};
 inline constexpr DLDataType kIndexTypes[] = {kI32, kI64, kU32};
 inline constexpr DLDataType kScoreTypes[] = {kBF16};
 inline constexpr DLDataType kFloatTypes[] = {kF32};
@@ -47,6 +48,7 @@ public:
     return tensor->shape[dimension - isPacked()];
   }
 
+  const char *getName() const { return name; }
   int64_t lastSize() const { return size(rank - 1); }
 
   void expectSize(int dimension, int64_t expected, const char *reason) const {
@@ -63,8 +65,8 @@ public:
 
   void expectHeadSize(int dimension) const {
     int64_t found = size(dimension);
-    if (found != kDynamic && found != 64 && found != 128)
-      refuseSize(dimension, "a head size of 64 or 128");
+    if (found != kDynamic && found != 64 && found != 128 && found != 256)
+      refuseSize(dimension, "a head size of 64, 128 or 256");
   }
 
   void refuseSize(int dimension, const std::string &expected) const {
@@ -138,8 +140,15 @@ Operand checkQueries(Verdict &verdict, const DLTensor *tensor,
 /// Returns `seq_lens`.
 Operand checkTables(Verdict &verdict, const DLTensor *blockTables,
                     const DLTensor *seqLens);
-void checkSummaries(Verdict &verdict, const DLTensor *tensor,
-                    const Operand &kCache);
+Operand checkSummaries(Verdict &verdict, const DLTensor *tensor,
+                       const Operand &kCache);
+void checkCacheScales(Verdict &verdict, const DLTensor *keys,
+                      const DLTensor *values, const Operand &kCache);
+void checkScales(Verdict &verdict, const SparseAttnBatch &batch,
+                 const Operand &q, const Operand &kCache);
+/// For an optional f32 vector.
+void checkPerHead(Verdict &verdict, const char *name, const DLTensor *tensor,
+                  const Operand &q);
 /// For ops whose `cu_seqlens_q` is optional. The requests are the last
 /// dimension of `seqLens`.
 void checkTokens(Verdict &verdict, const DLTensor *cuSeqlens,
@@ -151,14 +160,29 @@ void checkBounds(Verdict &verdict, const SparseAttnBatch &batch);
 
 /// The options and results that prefill and decode share.
 template <typename Args>
-void checkAttention(Verdict &verdict, const Args &args, const Operand &q) {
+void checkAttention(Verdict &verdict, const Args &args, const Operand &q,
+                    const Operand &seqLens) {
   if (args.has_scale)
     expectFinite(verdict, "scale", args.scale);
-  if (args.alibi_slopes)
-    Operand(verdict, "alibi_slopes", args.alibi_slopes, 1, kFloatTypes)
-        .expectSize(0, q.size(1), "the heads of 'q'");
+  if (args.softcap != 0 && !(std::isnormal(args.softcap) && args.softcap > 0))
+    verdict.fail(
+        SparseAttnInvalidArgument,
+        "'softcap' must be positive and finite, or 0 for none, but is %g",
+        args.softcap);
+  checkPerHead(verdict, "alibi_slopes", args.alibi_slopes, q);
+  checkPerHead(verdict, "sinks", args.sinks, q);
+  if (args.q_positions)
+    checkPerRequest(verdict, "q_positions", args.q_positions, seqLens);
+  if (args.k_positions)
+    checkPerRequest(verdict, "k_positions", args.k_positions, seqLens);
+  expect(verdict, args.q_positions || !args.k_positions,
+         "'k_positions' has no effect without 'q_positions'");
+  expect(verdict, !args.q_positions || !args.has_policy,
+         "a 'policy' takes the queries to be the last tokens, so it cannot go "
+         "with 'q_positions': pass the selected blocks instead");
   Operand out(verdict, "out", args.out, 3, kHalfTypes);
-  out.expectTypeOf(q);
+  if (!q.hasType(kE4M3))
+    out.expectTypeOf(q);
   out.expectShapeOf(q, 3);
   if (args.lse)
     Operand(verdict, "lse", args.lse, 2, kFloatTypes).expectShapeOf(q, 2);

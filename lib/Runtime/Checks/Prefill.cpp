@@ -27,6 +27,7 @@ static BatchOperands checkBatch(Verdict &verdict,
   Operand seqLens = checkTables(verdict, batch.block_tables, batch.seq_lens);
   checkOffsets(verdict, "cu_seqlens_q", batch.cu_seqlens_q, seqLens.size(0))
       .expectTypeOf(seqLens);
+  checkScales(verdict, batch, q, k);
   checkBounds(verdict, batch);
   return {q, k, seqLens};
 }
@@ -117,16 +118,22 @@ void sparse_attn::check(Verdict &verdict, const SparseAttnStemTpdArgs &args) {
 void sparse_attn::check(Verdict &verdict,
                         const SparseAttnPagedPrefillArgs &args) {
   auto [q, kCache, seqLens] = checkBatch(verdict, args.batch);
-  if (args.batch.block_size != kBlockSize)
+  int blockSize = args.batch.block_size;
+  if (blockSize != kSmallBlockSize && blockSize != kBlockSize)
     verdict.fail(SparseAttnInvalidArgument,
-                 "'block_size' must be %d, but is %d", kBlockSize,
-                 args.batch.block_size);
+                 "'block_size' must be %d or %d, but is %d", kSmallBlockSize,
+                 kBlockSize, blockSize);
+  if (unsigned(args.variant) > SparseAttnPrefillPortable)
+    verdict.fail(SparseAttnInvalidArgument,
+                 "'variant' must be from 0 to %d, but is %d",
+                 SparseAttnPrefillPortable, args.variant);
   if (args.mask && args.has_policy)
     verdict.fail(SparseAttnInvalidArgument,
                  "takes a 'mask' or a 'policy', but has both");
   if (args.has_policy) {
     check(verdict, args.policy);
     checkPromptTokens(verdict, args.policy, args.num_prompt_tokens, seqLens);
+    expectFinite(verdict, "lambda_mag", args.lambda_mag);
   } else if (args.num_prompt_tokens) {
     verdict.fail(SparseAttnInvalidArgument,
                  "'num_prompt_tokens' has no effect without a 'policy'");
@@ -141,5 +148,5 @@ void sparse_attn::check(Verdict &verdict,
                              std::to_string(q.size(1)) + " of 'q'");
   }
 
-  checkAttention(verdict, args, q);
+  checkAttention(verdict, args, q, seqLens);
 }

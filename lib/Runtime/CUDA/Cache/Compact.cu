@@ -5,14 +5,13 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "CUDA/Elements.cuh"
 #include "CUDA/Team.cuh"
 
 using namespace sparse_attn;
 using namespace sparse_attn::gpu;
 
 static constexpr int kThreads = 256;
-/// What each thread has in flight.
-static constexpr int kVectors = 16;
 
 /// Unlike a memset, this lets the next kernel start early.
 static __global__ __launch_bounds__(kThreads) void clearKernel(uint64_t *words,
@@ -45,17 +44,32 @@ static __global__ __launch_bounds__(kThreads) void checkKernel(
                 });
 }
 
+namespace {
+/// The rows of K and V, or those of a single float: the keys' scales.
+template <int RowBytes>
+struct Walk {
+  static constexpr bool kIsScales = RowBytes == sizeof(float);
+  using Vector = std::conditional_t<kIsScales, uint32_t, uint4>;
+  static constexpr int kTensors = kIsScales ? 1 : 2;
+  static constexpr int kRowLanes = RowBytes / sizeof(Vector);
+  /// What each thread has in flight.
+  static constexpr int kVectors = std::min(4 * kRowLanes, 16);
+  static constexpr int kRows = kThreads * kVectors / kRowLanes;
+};
+} // namespace
+
 /// With `allOrNothing`, any fault stops every request: the caller gets an
 /// error, and so no new lengths.
-template <int HeadSize>
+template <typename Walk>
 static __global__ __launch_bounds__(kThreads, 2) void moveKernel(
     const __grid_constant__ CompactProblem problem, bool allOrNothing) {
-  constexpr int kRowLanes = HeadSize / kVectorHalves;
-  constexpr int kRows = kThreads * kVectors / kRowLanes;
+  using Vector = typename Walk::Vector;
+  constexpr int kRowLanes = Walk::kRowLanes, kVectors = Walk::kVectors,
+                kRows = Walk::kRows;
   __shared__ CompactProblem::Move moves[2][kRows];
   const PagedCache &cache = problem.cache;
-  int walk = int(__clusterIdx().x), walks = 2 * cache.kvHeads();
-  int index = walk / walks, head = walk % walks / 2;
+  int walk = ClusterTeam::index(), walks = Walk::kTensors * cache.kvHeads();
+  int index = walk / walks, head = walk % walks / Walk::kTensors;
   prepareAndAwaitInputs(problem);
   Request request = problem.lengths.load(index);
   bool isRefused =
@@ -68,10 +82,11 @@ static __global__ __launch_bounds__(kThreads, 2) void moveKernel(
   auto plan = [&](int firstSlot, CompactProblem::Move *rows) {
     for (int row = int(threadIdx.x); row < kRows; row += kThreads) {
       int slot = firstSlot + ClusterTeam::rank() * kRows + row;
-      rows[row] = slot < request.queries
-                      ? problem.move(walk % 2 ? cache.v : cache.k, index,
-                                     request, head, slot)
-                      : CompactProblem::Move();
+      rows[row] = slot >= request.queries ? CompactProblem::Move()
+                  : Walk::kIsScales
+                      ? problem.move(cache.kScale, index, request, head, slot)
+                      : problem.move(walk % 2 ? cache.v : cache.k, index,
+                                     request, head, slot);
     }
   };
   int run = ClusterTeam::size() * kRows, lane = int(threadIdx.x) % kRowLanes;
@@ -80,33 +95,32 @@ static __global__ __launch_bounds__(kThreads, 2) void moveKernel(
        first += run, turn ^= 1) {
     __syncthreads();
     const CompactProblem::Move *own = moves[turn] + threadIdx.x / kRowLanes;
-    uint4 vectors[kVectors];
+    Vector vectors[kVectors];
 #pragma unroll
     for (int i = 0; i < kVectors; ++i)
       if (auto [from, to] = own[i * kThreads / kRowLanes]; from != to)
-        vectors[i] = __ldcs(reinterpret_cast<const uint4 *>(from) + lane);
+        vectors[i] = __ldcs(reinterpret_cast<const Vector *>(from) + lane);
     plan(first + run, moves[turn ^ 1]);
     ClusterTeam::syncGlobal();
 #pragma unroll
     for (int i = 0; i < kVectors; ++i)
       if (auto [from, to] = own[i * kThreads / kRowLanes]; from != to)
-        reinterpret_cast<uint4 *>(to)[lane] = vectors[i];
+        reinterpret_cast<Vector *>(to)[lane] = vectors[i];
   }
 }
 
-template <int HeadSize>
+template <typename Walk>
 static void launchMove(Launcher &launcher, const CompactProblem &problem,
                        bool allOrNothing) {
-  constexpr int kRows = kThreads * kVectors * kVectorHalves / HeadSize;
-  int64_t walks =
-      2 * int64_t(problem.lengths.requests) * problem.cache.kvHeads();
+  int64_t walks = Walk::kTensors * int64_t(problem.lengths.requests) *
+                  problem.cache.kvHeads();
   Grid grid = {0, kThreads};
   int64_t usualRuns =
-      problem.lengths.tokens.value / problem.lengths.requests / kRows;
-  grid.clusterSize = launcher.maxClusterSize<moveKernel<HeadSize>>(
+      problem.lengths.tokens.value / problem.lengths.requests / Walk::kRows;
+  grid.clusterSize = launcher.maxClusterSize<moveKernel<Walk>>(
       grid, int(std::clamp<int64_t>(usualRuns, 1, kMaxClusterSize)));
   grid.blocks = walks * grid.clusterSize;
-  launcher.launch<moveKernel<HeadSize>>(grid, problem, allOrNothing);
+  launcher.launch<moveKernel<Walk>>(grid, problem, allOrNothing);
 }
 
 Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
@@ -124,10 +138,13 @@ Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
   Grid grid = {int64_t(requests) * blocksEach.value, kThreads};
   launcher.launch<claimKernel>(grid, problem, blocksEach);
   launcher.launch<checkKernel>(grid, problem, blocksEach);
-  if (problem.cache.headSize() == 64)
-    launchMove<64>(launcher, problem, context.validate);
-  else
-    launchMove<128>(launcher, problem, context.validate);
+  withTypeAndHeadSize(problem.cache.type, problem.cache.headSize(),
+                      [&](auto element, auto size) {
+                        launchMove<Walk<size * sizeof(element)>>(
+                            launcher, problem, context.validate);
+                      });
+  if (problem.cache.kScale.isPerToken)
+    launchMove<Walk<sizeof(float)>>(launcher, problem, context.validate);
   if (problem.cache.summaries.data)
     launcher.append(problem.refresh);
   return launcher.finish(problem.plan);

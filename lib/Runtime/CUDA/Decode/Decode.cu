@@ -39,16 +39,15 @@ namespace {
 template <typename Element, int HeadSize, typename Schedule>
 struct Shared {
   using Outlet = typename Schedule::template Outlet<Element, HeadSize>;
-  Storage<HeadSize> storage;
+  Storage<Element, HeadSize> storage;
   typename Outlet::Shared outlet;
 };
 } // namespace
 
 template <typename Element, int HeadSize, typename Schedule>
-static __global__
-__launch_bounds__(kThreads, kBlocksPerMultiprocessor) void decodeKernel(
-    const __grid_constant__ DecodeProblem problem, Schedule schedule) {
-  extern __shared__ __align__(128) char bytes[];
+SPARSE_ATTN_DEVICE static void decodeInBlock(const DecodeProblem &problem,
+                                             const Schedule &schedule) {
+  extern __shared__ __align__(1024) char bytes[];
   auto &shared =
       *reinterpret_cast<Shared<Element, HeadSize, Schedule> *>(bytes);
   typename Shared<Element, HeadSize, Schedule>::Outlet outlet(shared.outlet);
@@ -66,12 +65,12 @@ __launch_bounds__(kThreads, kBlocksPerMultiprocessor) void decodeKernel(
     if (opened)
       opened->parts = 0;
   };
-  schedule.template run<HeadSize>(
+  schedule.template run<HeadSize * sizeof(Element)>(
       problem, start, [&](const DecodeTask &task, Segment segment, int parts) {
         if (task.request.bad && parts) [[unlikely]]
           poison<Element, HeadSize>(problem, task.index, task.kvHead);
-        DecodeParts::Merge merge = attendSegment<Element>(
-            problem, shared.storage, outlet, task, segment);
+        DecodeParts::Merge merge =
+            attendSegment(problem, shared.storage, outlet, task, segment);
         merge.parts = parts;
         if (opened && parts > 1)
           *opened = merge;
@@ -81,12 +80,24 @@ __launch_bounds__(kThreads, kBlocksPerMultiprocessor) void decodeKernel(
     fillPadding<Element, HeadSize>(problem);
 }
 
+template <typename Element, int HeadSize, typename Schedule>
+static __global__
+__launch_bounds__(kThreads, kBlocksPerMultiprocessor) void decodeKernel(
+    const __grid_constant__ DecodeProblem problem, Schedule schedule) {
+  // Only Hopper launches clusters.
+  if constexpr (SPARSE_ATTN_HOPPER ||
+                !std::is_same_v<Schedule, OnePassSchedule>)
+    decodeInBlock<Element, HeadSize>(problem, schedule);
+}
+
 template <typename Element, int HeadSize>
 static void launchDecode(Launcher &launcher, const DecodeProblem &problem) {
   constexpr auto kOnePass = decodeKernel<Element, HeadSize, OnePassSchedule>;
   constexpr auto kSplit = decodeKernel<Element, HeadSize, SplitSchedule>;
   constexpr auto kAdaptive = decodeKernel<Element, HeadSize, AdaptiveSchedule>;
   Grid grid = {0, kThreads, sizeof(Shared<Element, HeadSize, SplitSchedule>)};
+  static_assert(sizeof(Shared<Element, HeadSize, SplitSchedule>) <
+                kPortableSharedBytes);
   Grid clusters = {0, kThreads,
                    sizeof(Shared<Element, HeadSize, OnePassSchedule>)};
   Target target = {
@@ -140,7 +151,7 @@ Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
                const DecodeProblem &problem) {
   Launcher launcher(verdict, context);
   launcher.clearFault(problem.plan);
-  withTypeAndHeadSize(problem.batch.isBF16, problem.batch.headSize(),
+  withTypeAndHeadSize(problem.batch.cacheType, problem.batch.headSize(),
                       [&](auto element, auto size) {
                         launchDecode<decltype(element), size>(launcher,
                                                               problem);

@@ -33,7 +33,7 @@ public:
     bool isValues = laneId() >= kDecodeTileKeys;
     table = problem.batch.blockTables.address(
         problem.tableOf(cells.index, cells.kvHead, isValues));
-    const View<const Half, 4> &cache =
+    const View<const char, 4> &cache =
         isValues ? problem.batch.v : problem.batch.k;
     rows = cache.at(0, cells.kvHead);
     pageStride = cache.stride[0];
@@ -41,7 +41,7 @@ public:
     pin(length.address, block.address, table, rows, pageStride, slotStride);
   }
 
-  template <int HeadSize>
+  template <int RowBytes>
   SPARSE_ATTN_DEVICE void run() const {
     IndexCell::Loaded loaded[] = {block.load(), length.load()};
     uint32_t key = loaded[0].low * problem.blockSize.value + offset;
@@ -51,8 +51,8 @@ public:
     uint32_t page =
         *IndexView{table, 0, problem.batch.blockTables.type}.address(entry);
     if (page < uint32_t(problem.batch.pages()))
-      prefetchRow<HeadSize>(rows + page * pageStride +
-                            unsigned(slot) * slotStride);
+      prefetchRow(rows + page * pageStride + unsigned(slot) * slotStride,
+                  RowBytes);
   }
 
 private:
@@ -60,7 +60,7 @@ private:
   IndexCell length, block;
   int offset;
   const int32_t *table;
-  const Half *rows;
+  const char *rows;
   int64_t pageStride, slotStride;
 };
 

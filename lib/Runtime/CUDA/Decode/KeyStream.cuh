@@ -15,20 +15,25 @@ struct TileRange {
 __device__ __noinline__ inline void
 recordBadPage(const DecodeProblem &problem, int index, int kvHead, int key) {
   for (bool isValues : {false, true})
-    problem.rowOf(index, kvHead, key, isValues,
-                  [&](const Fault &fault) { record(problem.plan, fault); });
+    problem.slotOf(index, kvHead, key, isValues,
+                   [&](const Fault &fault) { record(problem.plan, fault); });
 }
 
 /// Finds the rows of many tiles at once: each lane takes one run of keys, which
 /// is a whole tile unless pages or blocks are small. That needs a load from the
 /// list and then one from the table. Loads return in order, so each is made a
 /// batch ahead of its use, and before that step's copies.
-template <int HeadSize>
+template <typename Storage>
 class KeyStream {
+  using Tile = typename Storage::Tile;
+  using Runs = typename Storage::Runs;
+
 public:
+  static constexpr int kStages = Storage::kStages;
+
   SPARSE_ATTN_DEVICE KeyStream(const DecodeProblem &problem,
                                const DecodeTask &task, TileRange tiles,
-                               Storage<HeadSize> &storage, int warp)
+                               Storage &storage, int warp)
       : problem(problem), task(task), ring(storage.warps[warp].ring),
         runs(storage.runs[warp]), runBits(problem.runBits),
         batchStep(tiles.step * kWarpSize << runBits),
@@ -50,6 +55,14 @@ public:
       copyTile(turn, kTileBits);
     else
       copyTile(turn, runBits);
+    if (hasScales() && laneId() < kDecodeTileKeys) {
+      int key = keyOf(turn, laneId());
+      copyFloatOrZero(scales(turn) + laneId(),
+                      problem.batch.kScale.at(
+                          runs.pages[runOf(turn, laneId(), runBits)],
+                          task.kvHead, problem.pageSize.divide(key).remainder),
+                      key >= task.request.keys);
+    }
   }
 
   /// Ends a step, with or without a `fill`, and waits for the oldest tile.
@@ -60,8 +73,15 @@ public:
     __syncwarp();
   }
 
-  SPARSE_ATTN_DEVICE KeyTile<HeadSize> &tile(int turn) const {
+  SPARSE_ATTN_DEVICE Tile &tile(int turn) const {
     return ring[unsigned(turn) % kStages];
+  }
+  SPARSE_ATTN_DEVICE bool hasScales() const {
+    return kIsE4M3<typename Storage::Element> &&
+           problem.batch.kScale.isPerToken;
+  }
+  SPARSE_ATTN_DEVICE float *scales(int turn) const {
+    return runs.scales[unsigned(turn) % kStages];
   }
   /// Is past the request's keys for a row that holds none.
   SPARSE_ATTN_DEVICE int keyOf(int turn, int row) const {
@@ -82,26 +102,28 @@ private:
     return row & ((1 << bits) - 1);
   }
 
-  /// Eight lanes copy 128 bytes of a row.
+  /// Up to eight lanes copy neighbouring vectors of a row.
   SPARSE_ATTN_DEVICE void copyTile(int turn, int bits) {
-    KeyTile<HeadSize> &to = tile(turn);
+    Tile &to = tile(turn);
     uint64_t policy = streamingPolicy();
-    Runs::Rows run;
+    constexpr int kLanes = std::min(Tile::kRowVectors, 8);
+    RunRows run;
     int keysLeft;
 #pragma unroll
-    for (int first = 0; first < kDecodeTileKeys; first += 4) {
-      int row = first + laneId() / 8;
+    for (int first = 0; first < kDecodeTileKeys; first += kWarpSize / kLanes) {
+      int row = first + laneId() / kLanes;
       if (first == 0 || bits < kTileBits) {
         run = runs.rows[runOf(turn, row, bits)];
         keysLeft = task.request.keys - runs.keys[runOf(turn, row, bits)];
       }
       auto copy = [&](int line, const char *from, int64_t stride) {
-        from += unsigned(inRun(row, bits)) * uint64_t(stride * sizeof(Half)) +
-                laneId() % 8 * sizeof(uint4);
+        from += unsigned(inRun(row, bits)) * uint64_t(stride) +
+                laneId() % kLanes * sizeof(uint4);
 #pragma unroll
-        for (int i = 0; i < HeadSize / kVectorHalves; i += 8)
-          copyOrZero(to.at(line, laneId() % 8) + i, from + i * sizeof(uint4),
-                     inRun(row, bits) >= keysLeft, policy);
+        for (int i = 0; i < Tile::kRowVectors; i += kLanes)
+          copyOrZero(to.at(line, laneId() % kLanes, i),
+                     from + i * sizeof(uint4), inRun(row, bits) >= keysLeft,
+                     policy);
       };
       copy(row, run.k, problem.batch.k.stride[2]);
       copy(kDecodeTileKeys + row, run.v, problem.batch.v.stride[2]);
@@ -110,7 +132,7 @@ private:
 
   /// A row that holds no key becomes zeros, since a weight of 0 would not
   /// cancel a NaN.
-  SPARSE_ATTN_DEVICE static void copyOrZero(uint4 *to, const char *from,
+  SPARSE_ATTN_DEVICE static void copyOrZero(char *to, const char *from,
                                             bool isEmpty, uint64_t policy) {
     asm volatile("{.reg .pred isEmpty; setp.ne.u32 isEmpty, %2, 0;"
                  "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, "
@@ -154,9 +176,10 @@ private:
       key = kNoKey;
     }
     auto offset = unsigned(problem.pageSize.divide(key).remainder);
-    runs.rows[firstRun + laneId()] = {
-        reinterpret_cast<const char *>(batch.k.at(k, task.kvHead, offset)),
-        reinterpret_cast<const char *>(batch.v.at(v, task.kvHead, offset))};
+    runs.rows[firstRun + laneId()] = {batch.k.at(k, task.kvHead, offset),
+                                      batch.v.at(v, task.kvHead, offset)};
+    if (hasScales())
+      runs.pages[firstRun + laneId()] = int(k);
     runs.keys[firstRun + laneId()] = key;
     // Only a warp that has another batch takes the time.
     if (__any_sync(kAllLanes, place < end))
@@ -166,7 +189,7 @@ private:
 
   const DecodeProblem &problem;
   const DecodeTask &task;
-  KeyTile<HeadSize> *ring;
+  Tile *ring;
   Runs &runs;
   const int runBits, batchStep, end;
   /// This lane's run in the next batch.

@@ -1,6 +1,6 @@
 //===- MergeStates.cu - Merging attention over disjoint keys --------------===//
 
-#include "CUDA/Device.cuh"
+#include "CUDA/Elements.cuh"
 
 using namespace sparse_attn;
 using namespace sparse_attn::gpu;

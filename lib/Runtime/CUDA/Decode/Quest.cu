@@ -35,11 +35,12 @@ SPARSE_ATTN_DEVICE static float2 scorePages(const QuestProblem &problem,
   auto loadQueries = [&](int firstRow) {
     auto [query, head] =
         problem.groupSize.divide(std::min(firstRow + mma::group(), rows - 1));
-    const Half *row = problem.batch.q.at(request.firstQuery + query,
+    const char *row = problem.batch.q.at(request.firstQuery + query,
                                          kvHead * group + head, channel);
 #pragma unroll
     for (int i = 0; i < kSpans; ++i)
-      queries[i] = *reinterpret_cast<const uint4 *>(row + i * kSpan);
+      queries[i] =
+          *reinterpret_cast<const uint4 *>(row + i * kSpan * sizeof(Half));
   };
   loadQueries(0);
 
@@ -162,10 +163,11 @@ Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
   Grid grid = {
       ceilDiv(problem.lengths.requests * batch.kvHeads() * tiles, kWarps),
       kWarps * kWarpSize};
-  withTypeAndHeadSize(
-      batch.isBF16, batch.headSize(), [&](auto element, auto size) {
-        launcher.launch<questKernel<decltype(element), size>>(
-            grid, problem, Divisor::of(batch.kvHeads()), Divisor::of(tiles));
-      });
+  withHalfType(batch.queryType, [&](auto element) {
+    withHeadSize(batch.headSize(), [&](auto size) {
+      launcher.launch<questKernel<decltype(element), size>>(
+          grid, problem, Divisor::of(batch.kvHeads()), Divisor::of(tiles));
+    });
+  });
   return launcher.finish(problem.plan);
 }

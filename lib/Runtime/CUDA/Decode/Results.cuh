@@ -33,32 +33,37 @@ SPARSE_ATTN_DEVICE void mergeLanes(Item &item) {
   }
 }
 
-/// `lead` is ALiBi's origin, less the position of the token.
+/// `Element` is the type of the cache.
 template <typename Element, int Channels>
 SPARSE_ATTN_DEVICE void storeItem(const DecodeProblem &problem, int token,
                                   int head, int channel,
-                                  const Mixture<Channels> &item, int lead) {
-  struct alignas(Channels * sizeof(Element)) Vector {
-    Element at[Channels];
-  } vector;
+                                  const Mixture<Channels> &item) {
+  auto store = [&]<typename Out>(Out) {
+    struct alignas(Channels * sizeof(Out)) Vector {
+      Out at[Channels];
+    } vector;
 #pragma unroll
-  for (int i = 0; i < Channels; ++i)
-    vector.at[i] = Element(item.output(i));
-  *reinterpret_cast<Vector *>(problem.out.at(token, head, channel)) = vector;
+    for (int i = 0; i < Channels; ++i)
+      vector.at[i] = Out(item.output(i));
+    *reinterpret_cast<Vector *>(problem.out.at(token, head, channel)) = vector;
+  };
+  if constexpr (kIsE4M3<Element>)
+    withHalfType(problem.outType, store);
+  else
+    store(Element());
   if (problem.lse.data && channel == 0)
-    *problem.lse.at(token, head) =
-        item.lse() +
-        (problem.alibiSlopes ? problem.alibiSlopes[head] * float(lead) : 0);
+    *problem.lse.at(token, head) = item.lse();
 }
 
 template <typename Element, int Channels>
 SPARSE_ATTN_DEVICE void storeRow(const DecodeProblem &problem,
                                  const DecodeParts::Merge &task, int row,
-                                 int channel, const Mixture<Channels> &item) {
-  auto [query, head] = problem.groupSize.divide(row);
-  storeItem<Element>(problem, task.firstQuery + query,
-                     task.kvHead * problem.groupSize.value + head, channel,
-                     item, task.lead - query);
+                                 int channel, Mixture<Channels> item) {
+  auto [query, inGroup] = problem.groupSize.divide(row);
+  int head = task.kvHead * problem.groupSize.value + inGroup;
+  item.top -= problem.slopeOf(head) * float(task.nearest);
+  item.addSink(problem.sinkOf(head));
+  storeItem<Element>(problem, task.firstQuery + query, head, channel, item);
 }
 
 /// Gives `heads` heads of a token the result of no keys, or poison, with a
@@ -72,7 +77,7 @@ __device__ __noinline__ void fillToken(const DecodeProblem &problem, int token,
   item.sum = isPoisoned ? NAN : 0;
   for (int i = int(threadIdx.x); i < heads * kRowItems; i += kThreads)
     storeItem<Element>(problem, token, firstHead + i / kRowItems,
-                       i % kRowItems * kItemChannels, item, 0);
+                       i % kRowItems * kItemChannels, item);
 }
 
 /// How the parts of tasks lie in the workspace: those of merge m from slot

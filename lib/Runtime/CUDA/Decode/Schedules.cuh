@@ -18,7 +18,7 @@ namespace sparse_attn::gpu::decode {
 
 /// Reads the one task of a block. It finds the numbers before `start` waits for
 /// them.
-template <int HeadSize, typename Start>
+template <int RowBytes, typename Start>
 SPARSE_ATTN_DEVICE DecodeTask startTask(const DecodeProblem &problem,
                                         int number, int firstTile,
                                         Start start) {
@@ -28,7 +28,7 @@ SPARSE_ATTN_DEVICE DecodeTask startTask(const DecodeProblem &problem,
       cells.listBegin.address, cells.listEnd.address);
   start();
   DecodeProblem::Loaded loaded = cells.load();
-  headStart.run<HeadSize>();
+  headStart.run<RowBytes>();
   return problem.interpret(cells, loaded);
 }
 
@@ -37,10 +37,10 @@ struct OnePassSchedule {
   template <typename Element, int HeadSize>
   using Outlet = ClusterOutlet<Element, HeadSize>;
 
-  template <int HeadSize, typename Start, typename Attend>
+  template <int RowBytes, typename Start, typename Attend>
   SPARSE_ATTN_DEVICE void run(const DecodeProblem &problem, Start start,
                               Attend attend) const {
-    DecodeTask task = startTask<HeadSize>(problem, int(__clusterIdx().x),
+    DecodeTask task = startTask<RowBytes>(problem, ClusterTeam::index(),
                                           ClusterTeam::rank() * kWarps, start);
     attend(task,
            Segment{0, task.tiles(), ClusterTeam::rank(), ClusterTeam::size()},
@@ -60,7 +60,7 @@ struct SplitSchedule {
 
   SPARSE_ATTN_SHARED SlotLayout layout() const { return {parts, 0}; }
 
-  template <int HeadSize, typename Start, typename Attend>
+  template <int RowBytes, typename Start, typename Attend>
   SPARSE_ATTN_DEVICE void run(const DecodeProblem &problem, Start start,
                               Attend attend) const {
     if (problem.tasks() == 0)
@@ -68,7 +68,7 @@ struct SplitSchedule {
     // The first parts come first, since the last may all be empty.
     int part = int(blockIdx.x) / problem.tasks();
     int number = int(blockIdx.x) % problem.tasks();
-    DecodeTask task = startTask<HeadSize>(
+    DecodeTask task = startTask<RowBytes>(
         problem, number, part * (partTiles ? partTiles : kWarps), start);
     int tiles = task.tiles();
     int used = std::max(partTiles ? ceilDiv(tiles, partTiles)
@@ -103,7 +103,7 @@ struct AdaptiveSchedule {
     return {1, DecodeParts::kMostBlocks};
   }
 
-  template <int HeadSize, typename Start, typename Attend>
+  template <int RowBytes, typename Start, typename Attend>
   SPARSE_ATTN_DEVICE void run(const DecodeProblem &problem, Start start,
                               Attend attend) const {
     start();

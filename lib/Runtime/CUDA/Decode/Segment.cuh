@@ -18,21 +18,24 @@ struct Segment {
   int slot = -1;
 };
 
-/// Streams a warp's tiles past its rows. Returns ALiBi's origin.
-template <typename Element, int Bands, int HeadSize>
+/// Streams a warp's tiles past its rows. Returns what ALiBi left out of each
+/// distance.
+template <int Bands, typename Storage>
 SPARSE_ATTN_DEVICE int
 attendTiles(const DecodeProblem &problem, const DecodeTask &task, int firstRow,
-            TileRange tiles, KeyStream<HeadSize> &stream, Surveyor &surveyor,
-            WarpResult<HeadSize> &result) {
-  WarpAttention<Element, HeadSize, Bands> attention(problem, task, firstRow);
-  int origin = 0;
+            TileRange tiles, KeyStream<Storage> &stream, Surveyor &surveyor,
+            WarpResult<Storage::kHeadSize> &result) {
+  constexpr int kStages = Storage::kStages;
+  WarpAttention<Storage, Bands> attention(problem, task, firstRow);
+  int nearest = 0;
 #pragma unroll 1
   for (int turn = 1 - kStages;; ++turn) {
     int tile = tiles.first + turn * tiles.step;
     if (tile + (kStages - 1) * tiles.step < tiles.end)
       stream.fill(turn + kStages - 1);
     if (turn == 0)
-      origin = surveyor.finish();
+      nearest =
+          problem.nearestDistance(task.request.position, surveyor.finish());
     stream.advance();
     if (turn < 0)
       continue;
@@ -42,22 +45,23 @@ attendTiles(const DecodeProblem &problem, const DecodeTask &task, int firstRow,
     int key = surveyor.unlessRepeated(stream.keyOf(turn, row),
                                       tile * kDecodeTileKeys + row);
     if (__any_sync(kAllLanes, key < kNoKey))
-      attention.attend(stream.tile(turn), key, origin);
+      attention.attend(stream.tile(turn), key, nearest,
+                       stream.hasScales() ? stream.scales(turn) : nullptr);
     __syncwarp();
     if (tile + tiles.step >= tiles.end)
       break;
   }
   attention.store(result, stream.metBadPage());
-  return origin;
+  return nearest;
 }
 
 /// Warps take turns at the tiles. When one warp cannot hold all
 /// rows, two or four read the same tiles, which the L2 then serves. Returns
 /// what a merge needs, but for the number of parts.
-template <typename Element, int HeadSize, typename Outlet>
+template <typename Storage, typename Outlet>
 SPARSE_ATTN_DEVICE DecodeParts::Merge
-attendSegment(const DecodeProblem &problem, Storage<HeadSize> &storage,
-              Outlet &outlet, const DecodeTask &task, Segment segment) {
+attendSegment(const DecodeProblem &problem, Storage &storage, Outlet &outlet,
+              const DecodeTask &task, Segment segment) {
   DecodeParts::Merge merge = {0, task.kvHead, task.request.firstQuery,
                               task.request.queries, 0};
   int warp = int(threadIdx.x / kWarpSize);
@@ -75,29 +79,28 @@ attendSegment(const DecodeProblem &problem, Storage<HeadSize> &storage,
     __syncthreads();
     Surveyor surveyor(problem, task, storage.survey);
     auto attend = [&](auto bands) {
-      return attendTiles<Element, bands>(
+      return attendTiles<bands>(
           problem, task, firstRow + (warp & ((1 << shareBits) - 1)) * kWarpRows,
           tiles, stream, surveyor, storage.warps[warp].result);
     };
     if (rows <= mma::kColumns) [[likely]]
-      merge.lead = attend(std::integral_constant<int, 1>());
+      merge.nearest = attend(std::integral_constant<int, 1>());
     else
-      merge.lead = attend(std::integral_constant<int, 2>());
-    merge.lead -= task.firstPosition();
+      merge.nearest = attend(std::integral_constant<int, 2>());
     __syncthreads();
 
     for (int share = 0; share * kWarpRows < rows; ++share)
-      outlet.take(
-          problem, merge, segment.slot, firstRow + share * kWarpRows,
-          std::min(rows - share * kWarpRows, +kWarpRows),
-          [&](int row, int channel) {
-            return Item::sumOf(kWarps, [&](int other) {
-              const WarpResult<HeadSize> &result = storage.warps[other].result;
-              Item part =
-                  loadItem(&result.totals[row].x, &result.values[row][channel]);
-              return (other & ((1 << shareBits) - 1)) == share ? part : Item();
-            });
-          });
+      outlet.take(problem, merge, segment.slot, firstRow + share * kWarpRows,
+                  std::min(rows - share * kWarpRows, +kWarpRows),
+                  [&](int row, int channel) {
+                    return Item::sumOf(kWarps, [&](int other) {
+                      const auto &result = storage.warps[other].result;
+                      Item part = loadItem(&result.totals[row].x,
+                                           &result.values[row][channel]);
+                      return (other & ((1 << shareBits) - 1)) == share ? part
+                                                                       : Item();
+                    });
+                  });
   }
   return merge;
 }

@@ -3,28 +3,15 @@
 #ifndef SPARSEATTN_LIB_RUNTIME_CUDA_DECODE_STORAGE_CUH
 #define SPARSEATTN_LIB_RUNTIME_CUDA_DECODE_STORAGE_CUH
 
-#include "CUDA/Mma.cuh"
+#include "CUDA/Tile.cuh"
 
 namespace sparse_attn::gpu::decode {
 
 inline constexpr int kWarps = 4, kThreads = kWarps * kWarpSize;
 inline constexpr int kBlocksPerMultiprocessor = 2;
-/// More would only lengthen the queues of the memory.
-inline constexpr int kStages = 2;
 /// The most rows that one warp holds. A row is one head of one query.
 inline constexpr int kWarpRows = 2 * mma::kColumns;
 static_assert(kDecodeTileKeys == mma::kRows);
-
-/// The keys and then the values of one tile, swizzled.
-template <int HeadSize>
-struct KeyTile {
-  uint4 rows[2 * kDecodeTileKeys][HeadSize / kVectorHalves];
-
-  /// The vector in the first 128 bytes of a row. Later ones lie the same way.
-  SPARSE_ATTN_DEVICE uint4 *at(unsigned row, unsigned vector) {
-    return &rows[row][vector ^ (row % 8)];
-  }
-};
 
 /// What a warp has gathered for its rows, as in a Mixture.
 template <int HeadSize>
@@ -42,19 +29,34 @@ struct ListSurvey {
   int lastKey;
 };
 
-/// Two batches of a warp's runs of keys: where each starts, and its position.
-struct Runs {
-  static constexpr int kCount = 2 * kWarpSize;
-  struct alignas(16) Rows {
-    const char *k, *v;
-  } rows[kCount];
-  int keys[kCount];
+/// Where a run of keys starts.
+struct alignas(16) RunRows {
+  const char *k, *v;
 };
 
-template <int HeadSize>
+template <typename ElementType, int HeadSize>
 struct Storage {
-  union alignas(128) {
-    KeyTile<HeadSize> ring[kStages];
+  using Element = ElementType;
+  static constexpr int kHeadSize = HeadSize;
+  static constexpr int kRowBytes = HeadSize * sizeof(Element);
+  /// The keys and then the values of one tile.
+  using Tile = SharedTile<2 * kDecodeTileKeys, kRowBytes>;
+  /// More bytes in flight would only lengthen the queues of the memory.
+  static constexpr int kStages =
+      std::min(512 / kRowBytes, kIsE4M3<Element> ? 4 : 2);
+
+  /// The batches of a warp's runs of keys that its ring can span.
+  struct Runs {
+    static constexpr int kCount = std::max(kStages, 2) * kWarpSize;
+    RunRows rows[kCount];
+    int keys[kCount];
+    /// These two are for keys that each have a scale.
+    int pages[kIsE4M3<Element> ? kCount : 1];
+    float scales[kStages][kDecodeTileKeys];
+  };
+
+  union {
+    Tile ring[kStages];
     WarpResult<HeadSize> result;
   } warps[kWarps];
   Runs runs[kWarps];

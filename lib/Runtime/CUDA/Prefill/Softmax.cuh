@@ -1,102 +1,107 @@
-//===- Softmax.cuh - A running softmax over key blocks ---------*- CUDA -*-===//
+//===- Softmax.cuh - A running softmax over tiles of keys ------*- CUDA -*-===//
 
 #ifndef SPARSEATTN_LIB_RUNTIME_CUDA_PREFILL_SOFTMAX_CUH
 #define SPARSEATTN_LIB_RUNTIME_CUDA_PREFILL_SOFTMAX_CUH
 
-#include "CUDA/Wgmma.cuh"
-
-#include <cfloat>
+#include "CUDA/Mma.cuh"
 
 namespace sparse_attn::gpu::prefill {
 
-/// One lane's share of a block's logits, and of its weights in pairs.
-using Logits = float[kBlockSize / 2];
-using Weights = uint32_t[kBlockSize / 4];
+/// What a lane has gathered of its two rows, relative to 2^`reference`.
+template <int HeadSize>
+struct RowSums {
+  float mixed[HeadSize / 2] = {};
+  /// Always finite, also for a row that sees no key.
+  float reference[2] = {-FLT_MAX, -FLT_MAX};
+  /// The four lanes of a row add up to its weight.
+  float weight[2] = {};
 
-/// Combines a value over the four lanes that hold one row.
-template <typename Combine>
-SPARSE_ATTN_DEVICE float acrossRow(float value, Combine combine) {
-  value = combine(value, __shfl_xor_sync(kAllLanes, value, 1));
-  return combine(value, __shfl_xor_sync(kAllLanes, value, 2));
-}
-
-/// Hides the keys that come after their query. `lead` is the position of the
-/// warp's first query less that of the block's first key.
-SPARSE_ATTN_DEVICE void maskFuture(Logits &logits, int lead) {
-  int last = lead + wgmma::accumulatorRow(0) - wgmma::laneColumn();
+  /// Measures the sums from `raised` instead.
+  SPARSE_ATTN_DEVICE void raise(const float (&raised)[2]) {
+    float shrink[2];
 #pragma unroll
-  for (int i = 0; i < kBlockSize / 2; ++i)
-    if (wgmma::columnOffset(i) - 8 * wgmma::rowHalf(i) > last)
-      logits[i] = -INFINITY;
-}
-
-/// Scales the logits and adds `slope` times each key's distance from an origin,
-/// which is `start` for the block's first key.
-SPARSE_ATTN_DEVICE void addAlibi(Logits &logits, float scale, float slope,
-                                 int start) {
-  float base = slope * float(start + wgmma::laneColumn());
+    for (int half = 0; half < 2; ++half) {
+      shrink[half] = fastExp2(reference[half] - raised[half]);
+      reference[half] = raised[half];
+      weight[half] *= shrink[half];
+    }
 #pragma unroll
-  for (int i = 0; i < kBlockSize / 2; ++i)
-    logits[i] = fmaf(logits[i], scale,
-                     fmaf(slope, float(wgmma::columnOffset(i)), base));
+    for (int i = 0; i < HeadSize / 2; ++i)
+      mixed[i] *= shrink[mma::rowHalf(i)];
+  }
+};
+
+/// The best of `values` in one of the lane's rows, over the whole row.
+template <typename T, int N, typename Better>
+SPARSE_ATTN_DEVICE T bestOfRow(const float (&values)[N], int half,
+                               Better better) {
+  auto at = [&](int i) { return std::bit_cast<T>(values[i + 2 * half]); };
+  T even = at(0), odd = at(1);
+#pragma unroll
+  for (int i = 4; i < N; i += 4) {
+    even = better(even, at(i));
+    odd = better(odd, at(i + 1));
+  }
+  return mma::acrossRow(better(even, odd), better);
 }
 
-/// The softmax of a lane's two rows, in base 2.
+/// Turns N logits of a lane into 16-bit weights, in base 2.
 ///
 /// Softmax needs no true maximum, only a reference that keeps the weights in
-/// range. So this takes the first block's maximum, and looks for a new one only
-/// if a block's weights add up to too much. The common case is spared a pass.
-template <typename Element>
+/// range. So this takes the first tile's maximum, and looks for a new one only
+/// if a tile's weights add up to too much. The common case is spared a pass.
+template <typename Element, int N>
 class Softmax {
 public:
-  /// Logits are multiplied by `scale`, which must be positive.
-  SPARSE_ATTN_DEVICE explicit Softmax(float scale) : scale(scale) {}
+  using Logits = float[N];
+  using Weights = uint32_t[N / 2];
 
-  SPARSE_ATTN_DEVICE void start(const Logits &logits, Weights &weights) {
+  Softmax() = default;
+  /// Logits are multiplied by `scales`, which must be positive.
+  SPARSE_ATTN_DEVICE explicit Softmax(float2 scales)
+      : scale{scales.x, scales.y} {}
+
+  template <typename Sums>
+  SPARSE_ATTN_DEVICE void start(const Logits &logits, Weights &weights,
+                                Sums &sums) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half)
-      reference[half] = referenceFor(logits, half);
-    weigh(logits, weights, sum);
+      sums.reference[half] = referenceFor(logits, half);
+    weigh(logits, sums.reference, weights, sums.weight);
   }
 
-  /// Weighs a further block. `mixed` holds the weighted values so far.
-  template <int N>
+  /// Weighs a further tile. It calls `await` before it touches `weights` or
+  /// `sums`, but only once it has the first `Early` words of weights in spare
+  /// registers.
+  template <int Early, typename Sums, typename Await>
   SPARSE_ATTN_DEVICE void advance(const Logits &logits, Weights &weights,
-                                  float (&mixed)[N]) {
+                                  Sums &sums, Await await) const {
     float added[2];
-    weigh(logits, weights, added);
+    Weights spare;
+    weigh<0, Early>(logits, sums.reference, spare, added);
+#pragma unroll
+    for (int i = 0; i < Early; ++i)
+      asm volatile("" : "+r"(spare[i]));
+    await();
+#pragma unroll
+    for (int i = 0; i < Early; ++i)
+      asm volatile("mov.b32 %0, %1;" : "=r"(weights[i]) : "r"(spare[i]));
+    weigh<Early>(logits, sums.reference, weights, added);
     if (__any_sync(kAllLanes, fmaxf(added[0], added[1]) > kMostWeight))
         [[unlikely]] {
-      float shrink[2];
+      float raised[2];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         // Each row decides alone, so that its bits depend on no other.
-        float raised = referenceFor(logits, half);
-        if (!(acrossRow(added[half], fmaxf) > kMostWeight))
-          raised = reference[half];
-        shrink[half] = fastExp2(reference[half] - raised);
-        reference[half] = raised;
-        sum[half] *= shrink[half];
+        raised[half] = referenceFor(logits, half);
+        if (!(mma::acrossRow(added[half], fmaxf) > kMostWeight))
+          raised[half] = sums.reference[half];
       }
-#pragma unroll
-      for (int i = 0; i < N; ++i)
-        mixed[i] *= shrink[wgmma::rowHalf(i)];
-      weigh(logits, weights, added);
+      sums.raise(raised);
+      weigh(logits, raised, weights, added);
     }
-    sum[0] += added[0];
-    sum[1] += added[1];
-  }
-
-  SPARSE_ATTN_DEVICE float2 references() const {
-    return {reference[0], reference[1]};
-  }
-
-  struct Total {
-    float weight, log2Sum;
-  };
-  SPARSE_ATTN_DEVICE Total total(int half) const {
-    float weight = acrossRow(sum[half], [](float a, float b) { return a + b; });
-    return {weight, reference[half] + __log2f(weight)};
+    sums.weight[0] += added[0];
+    sums.weight[1] += added[1];
   }
 
 private:
@@ -105,33 +110,27 @@ private:
   static constexpr float kLift = kIsBF16<Element> ? 0 : 6;
   static constexpr float kMostWeight = kIsBF16<Element> ? 0x1p24f : 65504;
 
-  /// Finite, also for a row that sees no key.
   SPARSE_ATTN_DEVICE float referenceFor(const Logits &logits, int half) const {
-    float even = logits[2 * half], odd = logits[2 * half + 1];
-#pragma unroll
-    for (int i = 4 + 2 * half; i < kBlockSize / 2; i += 4) {
-      even = fmaxf(even, logits[i]);
-      odd = fmaxf(odd, logits[i + 1]);
-    }
-    return fmaxf(acrossRow(fmaxf(even, odd), fmaxf) * scale - kLift, -FLT_MAX);
+    return fmaxf(bestOfRow<float>(logits, half, fmaxf) * scale[half] - kLift,
+                 -FLT_MAX);
   }
 
-  SPARSE_ATTN_DEVICE void weigh(const Logits &logits, Weights &weights,
+  /// For words [Begin, End) of the weights.
+  template <int Begin = 0, int End = N / 2>
+  SPARSE_ATTN_DEVICE void weigh(const Logits &logits,
+                                const float (&reference)[2], Weights &weights,
                                 float (&added)[2]) const {
 #pragma unroll
-    for (int i = 0; i < kBlockSize / 2; i += 2) {
-      int half = wgmma::rowHalf(i);
-      float low = fastExp2(fmaf(logits[i], scale, -reference[half]));
-      float high = fastExp2(fmaf(logits[i + 1], scale, -reference[half]));
+    for (int i = 2 * Begin; i < 2 * End; i += 2) {
+      int half = mma::rowHalf(i);
+      float low = fastExp2(fmaf(logits[i], scale[half], -reference[half]));
+      float high = fastExp2(fmaf(logits[i + 1], scale[half], -reference[half]));
       added[half] = i < 4 ? low + high : added[half] + (low + high);
       weights[i / 2] = packPair<Element>(low, high);
     }
   }
 
-  const float scale;
-  float reference[2] = {};
-  /// This lane's part of each row's sum.
-  float sum[2] = {};
+  float scale[2];
 };
 
 } // namespace sparse_attn::gpu::prefill

@@ -3,7 +3,7 @@
 #ifndef SPARSEATTN_LIB_RUNTIME_CUDA_SCORES_POOL_CUH
 #define SPARSEATTN_LIB_RUNTIME_CUDA_SCORES_POOL_CUH
 
-#include "CUDA/Device.cuh"
+#include "CUDA/Prefill/Gather.cuh"
 
 #include <cub/block/block_reduce.cuh>
 
@@ -13,7 +13,8 @@ namespace sparse_attn::gpu::scores {
 template <typename Element, int HeadSize>
 class Pooler {
 public:
-  static constexpr int kRowVectors = HeadSize / kVectorHalves;
+  static constexpr int kValues = kVectorBytes / sizeof(Element);
+  static constexpr int kRowVectors = HeadSize / kValues;
   static constexpr int kThreads = kStemStride * kRowVectors;
 
   SPARSE_ATTN_DEVICE explicit Pooler(const ScoresProblem &problem)
@@ -23,20 +24,23 @@ public:
     const Request &request = plan.requests[plan.rowOwners[packedRow]];
     int first = (packedRow - request.firstRow) * problem.lengths.blockSize;
     int count = std::min(request.queries - first, problem.lengths.blockSize);
-    const Half *queries = batch.q.at(request.firstQuery + first, head);
-    float sums[kVectorHalves] = {};
+    first += request.firstQuery;
+    float sums[kValues] = {};
     for (int base = offset; base < count; base += kBatch * kStemStride) {
       uint4 loaded[kBatch];
+      float scales[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         int token = base + i * kStemStride;
-        loaded[i] = load(token < count, queries + token * batch.q.stride[0]);
+        loaded[i] = load(token < count, batch.q.at(first + token, head));
+        scales[i] =
+            loadScale(token < count, batch.qScale.at(first + token, head));
       }
 #pragma unroll
-      for (const uint4 &values : loaded)
-        add(sums, values);
+      for (int i = 0; i < kBatch; ++i)
+        add(sums, loaded[i], scales[i]);
     }
-    store(sums, problem.pooledQuery(packedRow, head) + offset * HeadSize);
+    store(sums, problem.pooledQuery(packedRow, head, offset));
   }
 
   /// `largest` is shared memory for one word a run.
@@ -50,9 +54,10 @@ public:
       largest[threadIdx.x] = 0;
     __syncthreads();
 
-    float sums[kVectorHalves] = {};
+    float sums[kValues] = {};
     for (int base = 0; base < runs; base += kKeyBatch) {
       uint4 keys[kKeyBatch], values[kKeyBatch];
+      float scales[kKeyBatch];
 #pragma unroll
       for (int i = 0; i < kKeyBatch; ++i) {
         int token = (base + i) * kStemStride + offset;
@@ -65,10 +70,12 @@ public:
         bool found = slot.page >= 0;
         keys[i] = load(found, batch.k.at(slot.page, kvHead, slot.offset));
         values[i] = load(found, batch.v.at(slot.page, kvHead, slot.offset));
+        scales[i] =
+            loadScale(found, batch.kScale.at(slot.page, kvHead, slot.offset));
       }
 #pragma unroll
       for (int i = 0; i < kKeyBatch; ++i) {
-        add(sums, keys[i]);
+        add(sums, keys[i], scales[i]);
         // As integers the squares keep their order, and a NaN wins.
         uint32_t norm = __reduce_max_sync(
             kAllLanes, __float_as_uint(squaredNorm(values[i])));
@@ -76,42 +83,41 @@ public:
           atomicMax(&largest[base + i], norm);
       }
     }
-    store(sums, problem.pooledKeys.at(kvHead, block) +
-                    (kStemStride - 1 - offset) * HeadSize);
+    store(sums, problem.pooledKey(block, kvHead, offset));
     __syncthreads();
     if (int(threadIdx.x) < runs)
       *problem.magnitudes.at(kvHead, block, int(threadIdx.x)) =
-          ScoresProblem::magnitude(__uint_as_float(largest[threadIdx.x]));
+          problem.magnitude(__uint_as_float(largest[threadIdx.x]), kvHead);
   }
 
 private:
   /// The loads that a thread has in flight.
   static constexpr int kBatch = 8, kKeyBatch = kBatch / 2;
 
-  SPARSE_ATTN_DEVICE uint4 load(bool exists, const Half *row) const {
+  SPARSE_ATTN_DEVICE uint4 load(bool exists, const char *row) const {
     return exists ? __ldcs(reinterpret_cast<const uint4 *>(row) + vector)
                   : uint4();
   }
+  SPARSE_ATTN_DEVICE static float loadScale(bool exists, const float *scale) {
+    return kIsE4M3<Element> && exists ? *scale : 1;
+  }
 
-  SPARSE_ATTN_DEVICE static void add(float (&sums)[kVectorHalves],
-                                     uint4 values) {
-    const uint32_t pairs[] = {values.x, values.y, values.z, values.w};
+  SPARSE_ATTN_DEVICE static void add(float (&sums)[kValues], uint4 vector,
+                                     float scale) {
+    float values[kValues];
+    unpackVector<Element>(vector, values);
 #pragma unroll
-    for (int i = 0; i < kVectorHalves / 2; ++i) {
-      float2 pair = unpackPair<Element>(pairs[i]);
-      sums[2 * i] += pair.x;
-      sums[2 * i + 1] += pair.y;
-    }
+    for (int i = 0; i < kValues; ++i)
+      sums[i] = fmaf(values[i], scale, sums[i]);
   }
 
   /// Of the whole row that this thread has a vector of.
-  SPARSE_ATTN_DEVICE static float squaredNorm(uint4 values) {
-    float norm = 0;
+  SPARSE_ATTN_DEVICE static float squaredNorm(uint4 vector) {
+    float values[kValues], norm = 0;
+    unpackVector<Element>(vector, values);
 #pragma unroll
-    for (uint32_t word : {values.x, values.y, values.z, values.w}) {
-      float2 pair = unpackPair<Element>(word);
-      norm = fmaf(pair.x, pair.x, fmaf(pair.y, pair.y, norm));
-    }
+    for (float value : values)
+      norm = fmaf(value, value, norm);
 #pragma unroll
     for (int lanes = 1; lanes < kRowVectors; lanes *= 2)
       norm += __shfl_xor_sync(kAllLanes, norm, lanes);
@@ -119,14 +125,15 @@ private:
   }
 
   /// Stores means, which cannot overflow and carry the score's 1 / m^2.
-  SPARSE_ATTN_DEVICE void store(const float (&sums)[kVectorHalves],
-                                Half *row) const {
+  SPARSE_ATTN_DEVICE void store(const float (&sums)[kValues], Half *row) const {
     float share = 1 / float(problem.runs());
     auto pair = [&](int i) {
       return packPair<__nv_bfloat16>(sums[i] * share, sums[i + 1] * share);
     };
-    reinterpret_cast<uint4 *>(row)[vector] = {pair(0), pair(2), pair(4),
-                                              pair(6)};
+#pragma unroll
+    for (int i = 0; i < kValues; i += kVectorHalves)
+      *reinterpret_cast<uint4 *>(row + vector * kValues + i) = {
+          pair(i), pair(i + 2), pair(i + 4), pair(i + 6)};
   }
 
   const ScoresProblem &problem;
@@ -136,25 +143,39 @@ private:
   const int offset = int(threadIdx.x) / kRowVectors;
 };
 
-template <typename Element, int HeadSize>
+/// What one launch pools: all that is of its type.
+struct PoolParts {
+  bool keys, queries;
+};
+
+/// With `Gathers`, a block of keys is first copied to its tiles, and so is in
+/// the L2 when it is pooled.
+template <typename Element, int HeadSize, bool Gathers>
 __global__ __launch_bounds__(
     Pooler<Element, HeadSize>::kThreads,
-    1024 /
+    (kIsE4M3<Element> ? 768 : 1024) /
         Pooler<Element,
                HeadSize>::kThreads) void poolKernel(const __grid_constant__
-                                                        ScoresProblem problem) {
+                                                        ScoresProblem problem,
+                                                    PoolParts parts) {
+  extern __shared__ __align__(1024) char shared[];
   __shared__ uint32_t largest[kMaxStemBlockSize / kStemStride];
   awaitInputs();
   Pooler<Element, HeadSize> pooler(problem);
+  const PlanHeader &header = *problem.plan.header;
   unsigned heads = problem.batch.heads(), kvHeads = problem.batch.kvHeads();
-  unsigned keyItems = problem.plan.header->keyBlocks * kvHeads;
-  unsigned items = keyItems + problem.plan.header->rows * heads;
+  unsigned keyItems = parts.keys ? header.keyBlocks * kvHeads : 0;
+  unsigned items = keyItems + (parts.queries ? header.rows * heads : 0);
   for (unsigned item = blockIdx.x; item < items; item += gridDim.x) {
-    if (item < keyItems)
-      pooler.poolKeys(int(item / kvHeads), int(item % kvHeads), largest);
-    else
+    if (item >= keyItems) {
       pooler.poolQueries(int((item - keyItems) / heads),
                          int((item - keyItems) % heads));
+      continue;
+    }
+    int block = int(item / kvHeads), kvHead = int(item % kvHeads);
+    if constexpr (Gathers)
+      prefill::gatherBlock<HeadSize>(problem, block, kvHead, shared);
+    pooler.poolKeys(block, kvHead, largest);
   }
 }
 

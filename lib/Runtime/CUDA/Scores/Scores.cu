@@ -1,4 +1,4 @@
-//===- Scores.cu - Stem block scores on Hopper ----------------------------===//
+//===- Scores.cu - Stem block scores on the GPU ---------------------------===//
 
 #include "CUDA/Scores/Pool.cuh"
 #include "CUDA/Scores/Product.cuh"
@@ -12,7 +12,9 @@ static constexpr int kFillWarps = 8;
 /// Writes the scores that the product does not, one row to a warp.
 static __global__ __launch_bounds__(kFillWarps *kWarpSize) void fillKernel(
     const __grid_constant__ ScoresProblem problem) {
-  awaitInputs();
+  startBesidePrevious();
+  if (blockIdx.x == gridDim.x - 1)
+    awaitInputs();
   const RowTable &table = problem.scores;
   int number = int(blockIdx.x) * kFillWarps + warpId();
   if (number >= TableRow::count(table, problem.lengths.requests))
@@ -26,26 +28,22 @@ static __global__ __launch_bounds__(kFillWarps *kWarpSize) void fillKernel(
           poisoned ? kPoisonedScore : kBF16MinusInfinity, laneId(), kWarpSize);
 }
 
-template <typename Element, int HeadSize>
-static void launchPool(Launcher &launcher, const ScoresProblem &problem) {
-  // Capacity can be far above the true lengths, so blocks loop.
-  constexpr int kBlocksPerMultiprocessor = 64;
-  const Plan &plan = problem.plan;
-  int64_t items = int64_t(plan.rowCapacity) * problem.batch.heads() +
-                  int64_t(plan.keyBlockCapacity) * problem.batch.kvHeads();
-  launcher.launch<poolKernel<Element, HeadSize>>(
-      {std::min<int64_t>(items, int64_t(launcher.getMultiprocessors()) *
-                                    kBlocksPerMultiprocessor),
-       Pooler<Element, HeadSize>::kThreads},
-      problem);
-}
-
-template <typename Element>
-static void launchPool(Launcher &launcher, const ScoresProblem &problem) {
-  if (problem.batch.headSize() == 64)
-    launchPool<Element, 64>(launcher, problem);
-  else
-    launchPool<Element, 128>(launcher, problem);
+static void launchPool(Launcher &launcher, const ScoresProblem &problem,
+                       FloatType type, PoolParts parts) {
+  const Batch &batch = problem.batch;
+  int64_t items =
+      int64_t(problem.plan.rowCapacity) * batch.heads() * parts.queries +
+      int64_t(problem.plan.keyBlockCapacity) * batch.kvHeads() * parts.keys;
+  withTypeAndHeadSize(type, batch.headSize(), [&](auto element, auto size) {
+    using Element = decltype(element);
+    Grid grid = {launcher.blocksToLoopOver(items),
+                 Pooler<Element, size>::kThreads};
+    if (!parts.keys || !problem.tiles.isPresent || !launcher.isHopper())
+      return launcher.launch<poolKernel<Element, size, false>>(grid, problem,
+                                                               parts);
+    grid.sharedBytes = prefill::kGatherBytes<size>;
+    launcher.launch<poolKernel<Element, size, true>>(grid, problem, parts);
+  });
 }
 
 static void launchProduct(Verdict &verdict, Launcher &launcher,
@@ -54,22 +52,33 @@ static void launchProduct(Verdict &verdict, Launcher &launcher,
     return;
   ProductParams params = {};
   params.problem = problem;
-  params.columnTiles = problem.columnTiles();
-  auto describe = [](CUtensorMap &map, const View<Half, 3> &pooled) {
-    return describeToTma(map, pooled.data,
-                         {{pooled.size[2], 1, kPanelColumns},
-                          {pooled.size[1], pooled.stride[1], kTileRows},
-                          {pooled.size[0], pooled.stride[0], 1}});
+  auto describe = [](CUtensorMap &map, const View<Half, 4> &pooled) {
+    constexpr int64_t kBytes = sizeof(Half);
+    return describeToTma(
+        map, pooled.data,
+        {{pooled.size[3] * kBytes, 1, kPanelRowBytes},
+         {pooled.size[2], pooled.stride[2] * kBytes, kTileRows},
+         {int64_t(pooled.size[0]) * kStemStride, pooled.stride[1] * kBytes,
+          1}});
   };
-  if (!describe(params.queryMap, problem.pooledQueries) ||
-      !describe(params.keyMap, problem.pooledKeys))
+  if (launcher.isHopper() &&
+      (!describe(params.queryMap, problem.pooledQueries) ||
+       !describe(params.keyMap, problem.pooledKeys)))
     verdict.fail(SparseAttnDeviceError,
                  "the CUDA driver refused a tensor map of the workspace");
-  launcher.launch<productKernel>(
-      {int64_t(problem.batch.kvHeads()) * problem.stripCapacity() *
-           params.columnTiles,
-       kProductThreads, sizeof(ProductStorage)},
-      params);
+  int64_t strips = int64_t(problem.batch.kvHeads()) * problem.stripCapacity();
+  auto launch = [&]<typename Storage>(std::type_identity<Storage>) {
+    params.columnTiles = ceilDiv(problem.columnTiles(), Storage::kPanes);
+    launcher.launch<productKernel<Storage>>(
+        {strips * params.columnTiles, kProductThreads, sizeof(Storage)},
+        params);
+  };
+  if (!launcher.isHopper())
+    launch(std::type_identity<PortableStorage>());
+  else if (strips * problem.columnTiles() < 3 * launcher.getMultiprocessors())
+    launch(std::type_identity<NarrowStorage>());
+  else
+    launch(std::type_identity<WideStorage>());
 }
 
 Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
@@ -77,10 +86,12 @@ Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
   Launcher launcher(verdict, context);
   int requests = problem.lengths.requests;
   launcher.makePlan(problem.lengths, problem.plan);
-  if (problem.batch.isBF16)
-    launchPool<__nv_bfloat16>(launcher, problem);
-  else
-    launchPool<__half>(launcher, problem);
+  bool areAlike = problem.batch.queryType == problem.batch.cacheType;
+  launchPool(launcher, problem, problem.batch.cacheType,
+             {/*keys=*/true, areAlike});
+  if (!areAlike)
+    launchPool(launcher, problem, problem.batch.queryType,
+               {/*keys=*/false, true});
   launcher.launch<biasKernel>(
       {int64_t(requests) * problem.batch.kvHeads(), kBiasThreads}, problem);
   launchProduct(verdict, launcher, problem);

@@ -107,7 +107,7 @@ Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
   const Lengths &lengths = problem.lengths;
   // A padded row finds its request by itself, which saves a launch.
   bool hasPlan = problem.mask.packed || context.validate;
-  if (hasPlan)
+  if (hasPlan && !problem.isPrepared)
     launcher.makePlan(lengths, problem.plan);
 
   int rows = TableRow::count(problem.mask, lengths.requests);

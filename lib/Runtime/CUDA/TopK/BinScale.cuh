@@ -3,6 +3,7 @@
 #ifndef SPARSEATTN_LIB_RUNTIME_CUDA_TOPK_BINSCALE_CUH
 #define SPARSEATTN_LIB_RUNTIME_CUDA_TOPK_BINSCALE_CUH
 
+#include "CUDA/Elements.cuh"
 #include "CUDA/TopK/Histogram.cuh"
 
 namespace sparse_attn::gpu::top_k {

@@ -52,11 +52,13 @@ template <typename Storage>
 __global__
 __launch_bounds__(kThreads, kTopKBlocksPerMultiprocessor) void clusterKernel(
     const __grid_constant__ TopKProblem problem) {
-  TopKRow row = problem.read(int(__clusterIdx().x));
+#if SPARSE_ATTN_HOPPER
+  TopKRow row = problem.read(ClusterTeam::index());
   if (row.length() > kSharingCost)
     rankRow<ClusterTeam, Storage>(problem, row);
   else if (ClusterTeam::rank() == 0)
     rankRow<SoloTeam, Storage>(problem, row);
+#endif
 }
 
 /// Each cluster has up to one row for each of its blocks. It shares those that
@@ -67,6 +69,7 @@ template <typename Storage>
 __global__
 __launch_bounds__(kThreads, kTopKBlocksPerMultiprocessor) void adaptiveKernel(
     const __grid_constant__ TopKProblem problem, bool inPairs) {
+#if SPARSE_ATTN_HOPPER
   int size = ClusterTeam::size(), sizeBits = __ffs(size) - 1;
   int cluster = int(blockIdx.x >> sizeBits);
   int groups = int(gridDim.x >> sizeBits) >> int(inPairs);
@@ -114,6 +117,7 @@ __launch_bounds__(kThreads, kTopKBlocksPerMultiprocessor) void adaptiveKernel(
   }
   if (!isSecond && own < problem.rows() && !(shared >> ClusterTeam::rank() & 1))
     rankRow<SoloTeam, Storage>(problem, row);
+#endif
 }
 
 template <typename Element>
@@ -140,7 +144,9 @@ void launch(Launcher &launcher, const TopKProblem &problem) {
     return std::max<int64_t>(resident / size * (size > 2 ? 7 : 8) / 8, 1);
   };
   int size = int(target.maxClusterSize);
-  if (variant == SparseAttnTopKShort) {
+  static_assert(sizeof(Short) <= kPortableSharedBytes);
+  if (variant == SparseAttnTopKShort ||
+      (!launcher.isHopper() && grid.sharedBytes > launcher.getSharedLimit())) {
     grid.sharedBytes = sizeof(Short);
     launcher.launch<blockKernel<Short>>(grid, problem);
   } else if (variant == SparseAttnTopKLong || size < 2) {
