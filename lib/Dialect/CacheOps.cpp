@@ -29,6 +29,9 @@ static SmallVector<OpOperand *> getCacheOperands(Op op) {
                                        &op.getVCacheMutable()};
   if (op.getPageSummaries())
     operands.push_back(&op.getPageSummariesMutable()[0]);
+  if (op.getKScale() &&
+      cast<ShapedType>(op.getKScale().getType()).getRank() > 1)
+    operands.push_back(&op.getKScaleMutable()[0]);
   return operands;
 }
 
@@ -39,6 +42,8 @@ static RuntimeCall makeCacheCall(Op op, StringLiteral function,
   call.pass(args, args.cache.k_cache, op.getKCache());
   call.pass(args, args.cache.v_cache, op.getVCache());
   call.pass(args, args.cache.page_summaries, op.getPageSummaries());
+  call.pass(args, args.cache.k_scale, op.getKScale());
+  call.pass(args, args.cache.v_scale, op.getVScale());
   call.pass(args, args.cache.block_tables, op.getBlockTables());
   call.pass(args, args.cache.seq_lens, op.getSeqLens());
   return call;

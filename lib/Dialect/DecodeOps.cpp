@@ -16,8 +16,6 @@ RuntimeCall PagedDecodeOp::getRuntimeCall() {
   args.usual_blocks = toBound(getUsualBlocks());
   args.split_size = int32_t(getSplitSize().value_or(0));
   args.max_cluster_size = int32_t(getMaxClusterSize());
-  if (std::optional<DecodeVariant> variant = getVariant())
-    args.variant = SparseAttnDecodeVariant(*variant);
   RuntimeCall call = makeAttentionCall(*this, "sparseAttnPagedDecode", args);
   call.pass(args, args.blocks, getBlocks());
   call.pass(args, args.block_counts, getBlockCounts());
@@ -29,10 +27,11 @@ LogicalResult PagedDecodeOp::verify() {
   if (getBlocks() && !getBlockSize())
     return emitOpError("'block_size' is required with 'blocks': for lists of "
                        "pages, it is the page size");
-  return success(succeeded(verifyNoScores(
-                     *this, getPolicy(),
-                     "'sparse_attn.select_decode', and pass the blocks")) &&
-                 succeeded(verifyNotZero(*this, getSplitSizeAttrName())) &&
+  if (getPolicy() && needsScores(toPolicy(getPolicy())))
+    return emitOpError(
+        "'policy' must need no scores, but has a top-k: apply it "
+        "with 'sparse_attn.select_decode', and pass the blocks");
+  return success(succeeded(verifyNotZero(*this, getSplitSizeAttrName())) &&
                  succeeded(verifyRuntimeOp(*this, /*outputs=*/{1, 2})) &&
                  succeeded(verifyBlockSize(*this, "blocks", getBlocks())));
 }
@@ -57,6 +56,7 @@ RuntimeCall MergeStatesOp::getRuntimeCall() {
     call.pass(args, args.partial_out[i], out);
     call.pass(args, args.partial_lse[i], lse);
   }
+  call.pass(args, args.sinks, getSinks());
   passOutputs(*this, call, args, args.out, args.lse);
   return call;
 }

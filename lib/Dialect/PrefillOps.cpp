@@ -5,8 +5,14 @@
 using namespace mlir;
 using namespace sparse_attn;
 
-template <typename Op>
-static void setBatchOptions(Op op, SparseAttnBatch &batch) {
+static_assert(int(PrefillVariant::InPlace) == SparseAttnPrefillInPlace &&
+              int(PrefillVariant::Gathered) == SparseAttnPrefillGathered &&
+              int(PrefillVariant::Portable) == SparseAttnPrefillPortable);
+
+template <typename Op, typename Args>
+static void setBatchOptions(Op op, Args &args) {
+  SparseAttnBatch &batch = args.batch;
+  args.lambda_mag = toFloat(op.getLambdaMag());
   setBounds(op, batch);
   batch.max_total_keys = toBound(op.getMaxTotalKeys());
   batch.block_size = int32_t(op.getBlockSize());
@@ -14,11 +20,9 @@ static void setBatchOptions(Op op, SparseAttnBatch &batch) {
 
 RuntimeCall StemScoresOp::getRuntimeCall() {
   SparseAttnStemScoresArgs args = sparseAttnStemScoresDefaults();
-  setBatchOptions(*this, args.batch);
-  args.lambda_mag = toFloat(getLambdaMag());
+  setBatchOptions(*this, args);
   RuntimeCall call("sparseAttnStemScores", args);
-  passBatch(*this, args, call);
-  call.pass(args, args.batch.v_cache, getVCache());
+  passWholeBatch(*this, args, call);
   call.pass(args, args.scores, getOutputs(*this)[0]);
   return call;
 }
@@ -77,16 +81,14 @@ LogicalResult StemTpdOp::verify() {
 
 RuntimeCall PagedPrefillOp::getRuntimeCall() {
   SparseAttnPagedPrefillArgs args = sparseAttnPagedPrefillDefaults();
-  setBatchOptions(*this, args.batch);
+  setBatchOptions(*this, args);
   RuntimeCall call = makeAttentionCall(*this, "sparseAttnPagedPrefill", args);
   call.pass(args, args.mask, getMask());
+  call.pass(args, args.num_prompt_tokens, getNumPromptTokens());
   return call;
 }
 
 LogicalResult PagedPrefillOp::verify() {
-  return success(
-      succeeded(verifyNoScores(*this, getPolicy(),
-                               "'sparse_attn.select', and pass the mask")) &&
-      succeeded(verifyRuntimeOp(*this, /*outputs=*/{1, 2})) &&
-      succeeded(verifyBlockSize(*this, "mask", getMask())));
+  return success(succeeded(verifyRuntimeOp(*this, /*outputs=*/{1, 2})) &&
+                 succeeded(verifyBlockSize(*this, "mask", getMask())));
 }

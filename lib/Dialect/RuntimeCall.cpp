@@ -12,6 +12,8 @@ static_assert(kDynamic == ShapedType::kDynamic);
 std::optional<DLDataType> sparse_attn::toDataType(Type element) {
   if (element.isBF16())
     return kBF16;
+  if (isa<Float8E4M3FNType>(element))
+    return kE4M3;
   if (!element.isIntOrFloat())
     return std::nullopt;
   unsigned width = element.getIntOrFloatBitWidth();

@@ -76,8 +76,8 @@ LogicalResult sparse_attn::verifyRuntimeOp(RuntimeOp op, OutputCount outputs) {
   RuntimeCall call = op.getRuntimeCall();
   for (const RuntimeCall::Tensor &tensor : call.getTensors())
     if (!toDataType(getElementTypeOrSelf(tensor.value)))
-      return op.emitOpError("must have elements that are floats or integers "
-                            "of whole bytes, but has ")
+      return op.emitOpError("must have elements that are integers of whole "
+                            "bytes, f8E4M3FN or wider floats, but has ")
              << tensor.value.getType();
   if (Verdict verdict = call.verify(); verdict.failed())
     return op.emitOpError(verdict.getMessage());
@@ -96,15 +96,6 @@ LogicalResult sparse_attn::verifyBlockSize(Operation *op, StringRef name,
   return op->emitOpError("has a 'block_size' of ")
          << own.getInt() << ", but its '" << name << "' was made with "
          << made.getInt();
-}
-
-LogicalResult sparse_attn::verifyNoScores(Operation *op, Value policy,
-                                          StringRef remedy) {
-  if (!policy || !needsScores(toPolicy(policy)))
-    return success();
-  return op->emitOpError("'policy' must need no scores, but has a top-k: apply "
-                         "it with ")
-         << remedy;
 }
 
 LogicalResult sparse_attn::verifyNotZero(Operation *op, StringRef name) {

@@ -46,6 +46,16 @@ void passBatch(Op op, const Args &args, RuntimeCall &call) {
   call.pass(args, args.batch.cu_seqlens_q, op.getCuSeqlensQ());
 }
 
+/// With the values and the scales.
+template <typename Op, typename Args>
+void passWholeBatch(Op op, const Args &args, RuntimeCall &call) {
+  passBatch(op, args, call);
+  call.pass(args, args.batch.v_cache, op.getVCache());
+  call.pass(args, args.batch.q_scale, op.getQScale());
+  call.pass(args, args.batch.k_scale, op.getKScale());
+  call.pass(args, args.batch.v_scale, op.getVScale());
+}
+
 /// Completes `args` with what prefill and decode share.
 template <typename Op, typename Args>
 RuntimeCall makeAttentionCall(Op op, llvm::StringLiteral function, Args &args) {
@@ -57,10 +67,17 @@ RuntimeCall makeAttentionCall(Op op, llvm::StringLiteral function, Args &args) {
     args.has_policy = true;
     args.policy = toPolicy(policy);
   }
+  if (std::optional<llvm::APFloat> softcap = op.getSoftcap())
+    args.softcap = toFloat(*softcap);
+  if (auto variant = op.getVariant())
+    args.variant = decltype(args.variant)(*variant);
+  args.causal = op.getCausal();
   RuntimeCall call(function, args);
-  passBatch(op, args, call);
-  call.pass(args, args.batch.v_cache, op.getVCache());
+  passWholeBatch(op, args, call);
   call.pass(args, args.alibi_slopes, op.getAlibiSlopes());
+  call.pass(args, args.sinks, op.getSinks());
+  call.pass(args, args.q_positions, op.getQPositions());
+  call.pass(args, args.k_positions, op.getKPositions());
   passOutputs(op, call, args, args.out, args.lse);
   return call;
 }
@@ -76,10 +93,6 @@ mlir::LogicalResult verifyRuntimeOp(RuntimeOp op, OutputCount outputs = {1, 1});
 /// `blocks` may be null.
 mlir::LogicalResult verifyBlockSize(mlir::Operation *op, llvm::StringRef name,
                                     mlir::Value blocks);
-
-/// For the policy of an attention op, which may be null.
-mlir::LogicalResult verifyNoScores(mlir::Operation *op, mlir::Value policy,
-                                   llvm::StringRef remedy);
 
 /// The runtime reads a 0 in these attributes as if they were left out.
 mlir::LogicalResult verifyNotZero(mlir::Operation *op, llvm::StringRef name);

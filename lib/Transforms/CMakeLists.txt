@@ -7,6 +7,7 @@ sparse_attn_add_mlir_library(SparseAttnTransforms
   FoldRetention.cpp
   ForwardCopies.cpp
   FuseGather.cpp
+  FuseScoring.cpp
   ImportStablehlo.cpp
   LowerToRuntime.cpp
   PackSelection.cpp

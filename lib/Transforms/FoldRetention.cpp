@@ -13,8 +13,11 @@ using namespace sparse_attn;
 
 /// Whether `policy` keeps every block that a request of `op` can see.
 template <typename Attention>
-static bool makesDense(const SparseAttnPolicy &policy, Attention op,
+static bool makesDense(SparseAttnPolicy policy, Attention op,
                        std::optional<uint64_t> keys) {
+  // A window ends at the diagonal.
+  if (!op.getCausal())
+    policy.window = 0;
   if (std::optional<uint64_t> pageSize = capacity(op.getKCache(), 2, 1)) {
     auto tables = cast<ShapedType>(op.getBlockTables().getType());
     keys = tighter(keys, capacity(op.getBlockTables(),
@@ -22,25 +25,6 @@ static bool makesDense(const SparseAttnPolicy &policy, Attention op,
   }
   return keys &&
          keepsAllVisible(policy, ceilDiv(int64_t(*keys), getBlockSize(op)));
-}
-
-namespace {
-/// The bounds of ops that may now go, which must still be checked.
-struct Bounds {
-  std::optional<uint64_t> queries, keys;
-
-  template <typename Op>
-  void tighten(Op op) {
-    queries = tighter(queries, op.getMaxSeqlenQ());
-    keys = tighter(keys, op.getMaxSeqlenK());
-  }
-};
-} // namespace
-
-template <typename A, typename B>
-static bool shareLengths(A a, B b) {
-  return a.getSeqLens() == b.getSeqLens() &&
-         a.getCuSeqlensQ() == b.getCuSeqlensQ();
 }
 
 // attend(select(p)) = attend(policy = p), if p needs no scores or keeps
@@ -53,7 +37,7 @@ static bool absorbPolicy(Attention op, Select select, Bounds bounds) {
         scoring && shareLengths(scoring, op))
       bounds.tighten(scoring);
   std::optional<SparseAttnPolicy> policy = resolvePolicy(select.getPolicy());
-  if (!policy ||
+  if (!policy || op.getQPositions() ||
       (needsScores(*policy) && !makesDense(*policy, op, bounds.keys)))
     return false;
   op.setMaxSeqlenK(bounds.keys);
@@ -105,8 +89,11 @@ static void fold(Attention op) {
   if (!op.getPolicy())
     return;
   std::optional<SparseAttnPolicy> policy = resolvePolicy(op.getPolicy());
-  if (policy && makesDense(*policy, op, op.getMaxSeqlenK()))
-    op.getPolicyMutable().clear();
+  if (!policy || !makesDense(*policy, op, op.getMaxSeqlenK()))
+    return;
+  op.getPolicyMutable().clear();
+  if constexpr (std::is_same_v<Attention, PagedPrefillOp>)
+    op.getNumPromptTokensMutable().clear();
 }
 
 namespace {

@@ -163,7 +163,7 @@ private:
   /// Front ends have only numbers of several widths, booleans and strings.
   Attribute toOwn(StringRef key, Attribute value) {
     if (isa<BoolAttr>(value))
-      return builder.getUnitAttr();
+      return key == "causal" ? value : builder.getUnitAttr();
     if (auto number = dyn_cast<IntegerAttr>(value);
         number && number.getType().isSignlessInteger(32))
       return builder.getI64IntegerAttr(number.getInt());
@@ -174,6 +174,8 @@ private:
       return value;
     if (key == "order")
       return toEnum<OrderAttr>(text);
+    if (name.getTypeID() == TypeID::get<PagedPrefillOp>())
+      return toEnum<PrefillVariantAttr>(text);
     return name.getTypeID() == TypeID::get<PagedDecodeOp>()
                ? toEnum<DecodeVariantAttr>(text)
                : toEnum<TopKVariantAttr>(text);
@@ -191,7 +193,8 @@ private:
       if (op->getInherentAttr(key) != value)
         return refuse() << "cannot have " << option.getValue() << " as '"
                         << key.getValue() << "'";
-      if (option.getValue() == builder.getBoolAttr(false))
+      if (isa<UnitAttr>(value) &&
+          option.getValue() == builder.getBoolAttr(false))
         op->setInherentAttr(key, {});
     }
     return success();

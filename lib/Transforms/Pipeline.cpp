@@ -46,6 +46,7 @@ void sparse_attn::buildOptimizationPipeline(OpPassManager &manager,
     manager.addPass(createFoldRetentionPass());
     manager.addPass(createFuseGatherPass({options.remarks}));
     manager.addPass(createShareSelectionsPass());
+    manager.addPass(createFuseScoringPass({options.remarks}));
   }
   manager.addPass(createPackSelectionPass());
   manager.addPass(createSelectDispatchPass({options.remarks}));

@@ -1,7 +1,7 @@
 //===- SelectDispatch.cpp - A kernel variant for each op ------------------===//
 
-#include "SparseAttn/Dialect/Dialect.h"
 #include "SparseAttn/Transforms/Passes.h"
+#include "Utils.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace sparse_attn {
@@ -31,6 +31,10 @@ static DecodeChoice choose(PagedDecodeOp op, const Target &target) {
   return choice;
 }
 
+static PrefillChoice choose(PagedPrefillOp op, const Target &) {
+  return choosePrefillVariant(op);
+}
+
 /// Lists have room for ties, so their policy says more than their shape.
 static void hintListLength(PagedDecodeOp op) {
   if (!op.getBlocks() || op.getUsualBlocks())
@@ -46,9 +50,11 @@ template <typename Op>
 static void dispatch(Op op, bool remarks) {
   using Variant = typename decltype(op.getVariant())::value_type;
   Target target = getTarget(op);
-  target.maxClusterSize =
-      std::min(target.maxClusterSize, int64_t(op.getMaxClusterSize()));
-  op.setMaxClusterSize(target.maxClusterSize);
+  if constexpr (!std::is_same_v<Op, PagedPrefillOp>) {
+    target.maxClusterSize =
+        std::min(target.maxClusterSize, int64_t(op.getMaxClusterSize()));
+    op.setMaxClusterSize(target.maxClusterSize);
+  }
   const char *reason = "the program asks for it";
   if (!op.getVariant()) {
     auto choice = choose(op, target);
@@ -74,8 +80,8 @@ struct SelectDispatch
     getOperation()->walk(hintListLength);
     getOperation()->walk([&](Operation *op) {
       TypeSwitch<Operation *>(op)
-          .Case<TopKPerRowDecodeOp, TopKPerRowPrefillOp, PagedDecodeOp>(
-              [&](auto typed) { dispatch(typed, remarks); });
+          .Case<TopKPerRowDecodeOp, TopKPerRowPrefillOp, PagedPrefillOp,
+                PagedDecodeOp>([&](auto typed) { dispatch(typed, remarks); });
     });
   }
 };

@@ -35,6 +35,33 @@ inline std::optional<uint64_t> capacity(mlir::Value blocks, int dimension,
       INT32_MAX);
 }
 
+/// The bounds of ops that may now go, which must still be checked.
+struct Bounds {
+  std::optional<uint64_t> queries, keys;
+
+  template <typename Op>
+  void tighten(Op op) {
+    queries = tighter(queries, op.getMaxSeqlenQ());
+    keys = tighter(keys, op.getMaxSeqlenK());
+  }
+};
+
+template <typename A, typename B>
+bool shareLengths(A a, B b) {
+  return a.getSeqLens() == b.getSeqLens() &&
+         a.getCuSeqlensQ() == b.getCuSeqlensQ();
+}
+
+/// From the op's static sizes, whatever variant it names.
+inline PrefillChoice choosePrefillVariant(PagedPrefillOp op) {
+  PrefillChoice choice = {};
+  op.getRuntimeCall().describe([&](const void *args) {
+    choice = choosePrefillVariant(
+        *static_cast<const SparseAttnPagedPrefillArgs *>(args));
+  });
+  return choice;
+}
+
 } // namespace sparse_attn
 
 #endif // SPARSEATTN_LIB_TRANSFORMS_UTILS_H

@@ -24,8 +24,8 @@ Program compile(const std::string &source, bool optimize = true) {
 }
 
 /// Runs in the repository's root.
-std::string readStemPrefill() {
-  std::ifstream stream("examples/stem_prefill.mlir");
+std::string readStemPrefill(const std::string &suffix = "") {
+  std::ifstream stream("examples/stem_prefill" + suffix + ".mlir");
   return {std::istreambuf_iterator<char>(stream), {}};
 }
 
@@ -174,7 +174,7 @@ TEST_P(ProgramTest, StemPrefillMatchesReference) {
   EXPECT_OK(
       run(compile(readStemPrefill()), device(), operandsOf(batch), outputs));
   EXPECT_LE(relativeError(outputs.at(0).values(),
-                          referenceAttention(batch, 0.125, mask).out),
+                          referenceAttention(batch, {0.125}, mask).out),
             tolerance(kBF16));
 }
 
@@ -229,21 +229,26 @@ TEST_P(ProgramTest, QueriesSlicedFromAFusedTensor) {
 }
 
 /// For 32 and 8 heads of 128, on pages of 16.
-size_t workspaceBytes(const Program &program, int64_t tokens,
-                      int64_t requests) {
+size_t workspaceBytes(const Program &program, int64_t tokens, int64_t requests,
+                      int64_t longest = 131072) {
   std::vector<Shape> shapes = {{tokens, 32, 128},
                                {tokens / 16, 8, 16, 128},
                                {tokens / 16, 8, 16, 128},
-                               {requests, 131072 / 16},
+                               {requests, longest / 16},
                                {requests},
                                {requests + 1},
-                               {requests}};
+                               {requests},
+                               {tokens, 32},
+                               {1},
+                               {1}};
+  shapes.resize(program.arguments.size());
   DLDevice device = {kDLCUDA, 0};
   std::vector<DLTensor> arguments;
   arguments.reserve(shapes.size());
   for (Shape &shape : shapes)
     arguments.push_back({nullptr, device, int(shape.size()),
-                         shape.size() > 2 ? kBF16 : kI32, shape.data()});
+                         program.arguments[arguments.size()].type,
+                         shape.data()});
   size_t bytes = 0;
   SparseAttnContext query = sparseAttnContextDefaults(device);
   query.workspace_needed = &bytes;
@@ -265,6 +270,18 @@ TEST(WorkspaceTest, StaysSmallBesideQ) {
   EXPECT_LE(batched, 2 * alone);
   RecordProperty("alone", std::to_string(alone));
   RecordProperty("batched", std::to_string(batched));
+}
+
+TEST(WorkspaceTest, IsSmallerThanQAtAMillionTokens) {
+  for (auto [suffix, elementBytes] : {std::pair("", 2), {"_fp8", 1}}) {
+    Program program = compile(readStemPrefill(suffix));
+    for (int tokens : {1 << 17, 1 << 20}) {
+      size_t bytes = workspaceBytes(program, tokens, 1, tokens);
+      EXPECT_LT(bytes, size_t(tokens) * 32 * 128 * elementBytes);
+      RecordProperty("tokens_" + std::to_string(tokens) + suffix,
+                     std::to_string(bytes));
+    }
+  }
 }
 
 } // namespace

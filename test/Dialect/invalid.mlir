@@ -4,7 +4,7 @@
 !cache = tensor<?x2x16x128xbf16>
 func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
              %cu: tensor<4xi32>) {
-  // expected-error @below {{'q' must have element type f16 or bf16, but has f32}}
+  // expected-error @below {{'q' must have element type f16, bf16 or e4m3, but has f32}}
   %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
       batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xi32>)
       -> !q
@@ -43,7 +43,7 @@ func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>
 !cache = tensor<?x2x16x128xbf16>
 func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
              %cu: tensor<4xi32>) {
-  // expected-error @below {{'q' must have a head size of 64 or 128 in dimension 2, but has shape [?, 8, 96]}}
+  // expected-error @below {{'q' must have a head size of 64, 128 or 256 in dimension 2, but has shape [?, 8, 96]}}
   %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
       batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xi32>)
       -> !q
@@ -95,7 +95,7 @@ func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>
 !cache = tensor<?x2x16x128xbf16>
 func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
              %cu: tensor<4xindex>) {
-  // expected-error @below {{must have elements that are floats or integers of whole bytes, but has 'tensor<4xindex>'}}
+  // expected-error @below {{must have elements that are integers of whole bytes, f8E4M3FN or wider floats, but has 'tensor<4xindex>'}}
   %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
       batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xindex>)
       -> !q
@@ -134,7 +134,7 @@ func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>
 !cache = tensor<?x2x16x128xbf16>
 func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
              %cu: tensor<4xi32>) {
-  // expected-error @below {{has no attribute 'sacle'; it has block_size, max_seqlen_k, max_seqlen_q, max_total_keys, scale}}
+  // expected-error @below {{has no attribute 'sacle'; it has block_size, causal, lambda_mag, max_seqlen_k, max_seqlen_q, max_total_keys, scale, softcap, variant}}
   %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
       batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xi32>)
       {sacle = 0.5} -> !q
@@ -147,10 +147,10 @@ func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>
 !cache = tensor<?x2x16x128xbf16>
 func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
              %cu: tensor<4xi32>) {
-  // expected-error @below {{'block_size' must be 128, but is 64}}
+  // expected-error @below {{'block_size' must be 64 or 128, but is 32}}
   %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
       batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xi32>)
-      {block_size = 64} -> !q
+      {block_size = 32} -> !q
   return
 }
 
@@ -188,10 +188,62 @@ func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>
 func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
              %cu: tensor<4xi32>) {
   %policy = sparse_attn.keep_top_k 1
-  // expected-error @below {{'policy' must need no scores, but has a top-k}}
+  // expected-error @below {{a 'policy' takes the queries to be the last tokens, so it cannot go with 'q_positions'}}
   %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
       batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xi32>)
-      policy(%policy) -> !q
+      policy(%policy) q_positions(%lens : tensor<3xi32>) -> !q
+  return
+}
+
+// -----
+
+!q = tensor<?x8x128xbf16>
+!cache = tensor<?x2x16x128xf8E4M3FN>
+func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
+             %cu: tensor<4xi32>) {
+  // expected-error @below {{'k_scale' is required: 'k_cache' is e4m3}}
+  %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xi32>)
+      -> !q
+  return
+}
+
+// -----
+
+!q = tensor<?x8x128xbf16>
+!cache = tensor<?x2x16x128xf8E5M2>
+func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
+             %cu: tensor<4xi32>) {
+  // expected-error @below {{must have elements that are}}
+  %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xi32>)
+      -> !q
+  return
+}
+
+// -----
+
+!q = tensor<?x8x128xbf16>
+!cache = tensor<?x2x16x128xbf16>
+func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
+             %cu: tensor<4xi32>) {
+  // expected-error @below {{'softcap' must be positive and finite, or 0 for none, but is -1}}
+  %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xi32>)
+      {softcap = -1.0} -> !q
+  return
+}
+
+// -----
+
+!q = tensor<?x8x128xbf16>
+!cache = tensor<?x2x16x128xbf16>
+func.func @f(%q: !q, %kv: !cache, %tables: tensor<3x?xi32>, %lens: tensor<3xi32>,
+             %cu: tensor<4xi32>) {
+  // expected-error @below {{'k_positions' has no effect without 'q_positions'}}
+  %0 = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : tensor<3x?xi32>, tensor<3xi32>, tensor<4xi32>)
+      k_positions(%lens : tensor<3xi32>) -> !q
   return
 }
 

@@ -63,6 +63,26 @@ func.func @tensors(%q: !q, %kv: !cache, %tables: !tables, %lens: !lens, %cu: !le
   return
 }
 
+// CHECK-LABEL: @fp8
+func.func @fp8(%q: tensor<?x?x?xf8E4M3FN>, %kv: tensor<?x?x?x?xf8E4M3FN>,
+    %tables: !tables, %lens: !lens, %one: tensor<f32>, %each: tensor<?x?x?xf32>,
+    %sinks: tensor<?xf32>, %new: !q) {
+  // CHECK-NEXT: paged_prefill {{.*}} q_scale(%arg4 : tensor<f32>) k_scale(%arg5 : {{.*}}) v_scale(%arg4 : {{.*}}) sinks(%arg6 : {{.*}}) q_positions(%arg3 : {{.*}}) k_positions(%arg3 : {{.*}}) variant = gathered {causal = false, softcap = 3.000000e+01 : f64} -> tensor<?x?x?xbf16>
+  %out = sparse_attn.paged_prefill
+      qkv(%q, %kv, %kv : tensor<?x?x?xf8E4M3FN>, tensor<?x?x?x?xf8E4M3FN>, tensor<?x?x?x?xf8E4M3FN>)
+      batch(%tables, %lens, %lens : !tables, !lens, !lens)
+      q_scale(%one : tensor<f32>) k_scale(%each : tensor<?x?x?xf32>) v_scale(%one : tensor<f32>)
+      sinks(%sinks : tensor<?xf32>) q_positions(%lens : !lens) k_positions(%lens : !lens)
+      variant = gathered {causal = false, softcap = 30.0} -> !q
+  // CHECK-NEXT: :3 = sparse_attn.append_kv_cache {{.*}} k_scale(%arg5 : {{.*}}) v_scale(%arg4 : {{.*}}) batch
+  %updated:3 = sparse_attn.append_kv_cache
+      cache(%kv, %kv : tensor<?x?x?x?xf8E4M3FN>, tensor<?x?x?x?xf8E4M3FN>)
+      k_scale(%each : tensor<?x?x?xf32>) v_scale(%one : tensor<f32>)
+      batch(%tables, %lens : !tables, !lens) kv(%new, %new : !q, !q)
+      -> tensor<?x?x?x?xf8E4M3FN>, tensor<?x?x?x?xf8E4M3FN>, tensor<?x?x?xf32>
+  return
+}
+
 // CHECK-LABEL: @memrefs
 func.func @memrefs(%lens: memref<2xui32>, %bits: memref<2x1x8x2xi32>,
                    %arena: memref<?xi8>, %offset: index) {

@@ -106,3 +106,21 @@ func.func @other_lengths_keep_their_mask(%q: !q, %kv: !cache, %tables: !tables, 
       batch(%tables, %lens, %cu : !tables, !lens, !lens) mask(%mask : !mask) -> !q
   return %out : !q
 }
+
+// A window ends at the diagonal, and a policy knows no explicit positions.
+// CHECK-LABEL: @options
+// CHECK: paged_prefill {{.*}} policy({{.*}}) {causal = false
+// CHECK: paged_prefill {{.*}} mask({{.*}}) q_positions
+func.func @options(%q: !q, %kv: !cache, %tables: !tables, %lens: !lens, %cu: !lens)
+    -> (!q, !q) {
+  %policy = sparse_attn.keep_window 64
+  %mask = sparse_attn.select %policy seq_lens(%lens : !lens) cu_seqlens_q(%cu : !lens)
+      {max_seqlen_q = 512, max_seqlen_k = 512} -> !mask
+  %all = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : !tables, !lens, !lens) mask(%mask : !mask)
+      {causal = false} -> !q
+  %shard = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %cu : !tables, !lens, !lens) mask(%mask : !mask)
+      q_positions(%lens : !lens) -> !q
+  return %all, %shard : !q, !q
+}

@@ -31,6 +31,16 @@ def SparseAttn_TopKVariant : I32Enum<"TopKVariant", "a kernel of top-k per row",
 def SparseAttn_TopKVariantAttr
     : EnumAttr<SparseAttn_Dialect, SparseAttn_TopKVariant, "top_k_variant">;
 
+// The values are those of SparseAttnPrefillVariant.
+def SparseAttn_PrefillVariant : I32Enum<"PrefillVariant", "a kernel of prefill", [
+    I32EnumCase<"InPlace", 1, "in_place">,
+    I32EnumCase<"Gathered", 2, "gathered">,
+    I32EnumCase<"Portable", 3, "portable">]> {
+  let cppNamespace = "::sparse_attn";
+}
+def SparseAttn_PrefillVariantAttr
+    : EnumAttr<SparseAttn_Dialect, SparseAttn_PrefillVariant, "prefill_variant">;
+
 // The values are those of SparseAttnDecodeVariant.
 def SparseAttn_DecodeVariant : I32Enum<"DecodeVariant", "a schedule of decode", [
     I32EnumCase<"OnePass", 1, "one_pass">,

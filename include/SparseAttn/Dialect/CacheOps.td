@@ -37,12 +37,14 @@ class SparseAttn_UpdateOp<string mnemonic, dag inputs, string inputFormat>
     : SparseAttn_RuntimeOp<mnemonic, !con((ins
         SparseAttn_In<"[pages, Hkv, page_size, D]; updated in place">:$k_cache,
         SparseAttn_In<"[pages, Hkv, page_size, D]; updated in place">:$v_cache,
-        SparseAttn_OptionalIn<"[pages, Hkv, 2, D]; updated in place">:$page_summaries,
+        SparseAttn_OptionalIn<"[pages, Hkv, 2, D]; updated in place">:$page_summaries
+      ), SparseAttn_CacheScales, (ins
         SparseAttn_In<"[B, max_pages]: each request's pages">:$block_tables,
         SparseAttn_In<"[B]: each request's keys, any new ones included">:$seq_lens
-      ), inputs), [{
+      ), inputs), !strconcat([{
         `cache` `(` $k_cache `,` $v_cache `:` type($k_cache) `,` type($v_cache) `)`
-      }] # SparseAttn_Named<"page_summaries">.optional # inputFormat> {
+      }], SparseAttn_Named<"page_summaries">.optional,
+      SparseAttn_CacheScalesFormat, inputFormat)> {
   let extraDeclarations = [{
     ::llvm::SmallVector<::mlir::OpOperand *> getUpdatedOperands();
   }];
@@ -56,8 +58,10 @@ def SparseAttn_AppendKvCacheOp : SparseAttn_UpdateOp<"append_kv_cache", (ins
        "`kv` `(` $k `,` $v `:` type($k) `,` type($v) `)`"> {
   let summary = "Writes each request's last tokens into a paged cache";
   let description = [{
-    Also makes the summaries of the pages that it writes anew. On tensors, the
-    results are the updated caches and summaries.
+    Quantises 16-bit tokens for an e4m3 cache, and makes the summaries of the pages
+    that it writes anew. A `k_scale` for each token is computed, and updated in
+    place. On tensors, the results are the updated caches, summaries and such
+    scales.
 
     ```mlir
     %k1, %v1 = sparse_attn.append_kv_cache cache(%k0, %v0 : !cache, !cache)
@@ -80,7 +84,7 @@ def SparseAttn_CompactKvCacheOp : SparseAttn_UpdateOp<"compact_kv_cache", (ins
   let summary = "Keeps only the listed tokens of each request and KV head";
   let description = [{
     Slot `i` of the destination takes the `i`th listed token. The output is the
-    new lengths; on tensors it follows the updated caches and summaries. A request
+    new lengths; on tensors it follows all that is updated. A request
     whose list or destination is bad keeps its cache as it was.
 
     ```mlir

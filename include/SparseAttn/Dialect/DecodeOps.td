@@ -13,18 +13,17 @@ defvar SparseAttn_DecodeLengths = (ins
 );
 
 def SparseAttn_PagedDecodeOp : SparseAttn_RuntimeOp<"paged_decode", !con((ins
-      SparseAttn_In<"[tokens, H, D], f16 or bf16: up to 8 queries a request">:$q,
+      SparseAttn_In<"[tokens, H, D], f16, bf16 or e4m3: up to 8 queries a request">:$q,
       SparseAttn_In<"[pages, Hkv, page_size, D]">:$k_cache,
       SparseAttn_In<"[pages, Hkv, page_size, D]">:$v_cache,
       SparseAttn_In<"[B, max_pages], [B, 2, max_pages] or [Hkv, B, 2, max_pages]">:$block_tables
-    ), SparseAttn_DecodeLengths, (ins
+    ), SparseAttn_DecodeLengths, SparseAttn_Scales, (ins
       SparseAttn_OptionalIn<"[B, Hkv or 1, K], [B, K] or [Hkv, total]: the blocks to attend to">:$blocks,
       SparseAttn_OptionalIn<"the length of each list">:$block_counts,
       SparseAttn_OptionalIn<"[B + 1]: where each list of [Hkv, total] starts">:$block_offsets,
       Arg<Optional<SparseAttn_PolicyType>,
-          "in place of `blocks`, a policy that needs no scores">:$policy,
-      SparseAttn_OptionalIn<"[H], f32">:$alibi_slopes,
-      Arg<OptionalAttr<F64Attr>, "of the logits; D^-0.5 if left out">:$scale,
+          "in place of `blocks`, a policy that needs no scores">:$policy
+    ), SparseAttn_LogitOptions, (ins
       SparseAttn_Bound<"tokens in a block; `blocks` need it, and a policy's is 128">:$block_size,
       SparseAttn_Bound<"a hint for dispatch: lists are seldom longer">:$usual_blocks,
       SparseAttn_Bound<"keys in each part, so that a request's bits depend on no other">:$split_size,
@@ -33,12 +32,11 @@ def SparseAttn_PagedDecodeOp : SparseAttn_RuntimeOp<"paged_decode", !con((ins
       SparseAttn_Default<SparseAttn_Count, "kMaxClusterSize",
           "the most blocks that share a head in one pass">:$max_cluster_size
     )), !strconcat(SparseAttn_QkvFormat, SparseAttn_OptionalOffsetsFormat,
-        SparseAttn_Named<"blocks">.optional,
+        SparseAttn_ScalesFormat, SparseAttn_Named<"blocks">.optional,
         SparseAttn_Named<"block_counts">.optional,
         SparseAttn_Named<"block_offsets">.optional,
         "(`policy` `(` $policy^ `)`)?",
-        SparseAttn_Named<"alibi_slopes">.optional,
-        "(`variant` `=` $variant^)?")> {
+        SparseAttn_LogitOptionsFormat)> {
   let summary = "Attention for a few queries a request, selected by KV head";
   let description = [{
     The function and the outputs are those of `paged_prefill`. All queries of a
@@ -87,9 +85,11 @@ def SparseAttn_MergeStatesOp : SparseAttn_RuntimeOp<"merge_states", (ins
       Arg<Variadic<SparseAttn_Shaped>,
           "each [tokens, H, D] or [parts, tokens, H, D]: f16, bf16 or f32">:$partial_out,
       Arg<Variadic<SparseAttn_Shaped>,
-          "for each, its LSE: f32, with no last dimension">:$partial_lse
+          "for each, its LSE: f32, with no last dimension">:$partial_lse,
+      SparseAttn_OptionalIn<"[H], f32: the sinks that the parts were computed without">:$sinks
     ), SparseAttn_Named<"partial_out">.required #
-       SparseAttn_Named<"partial_lse">.required> {
+       SparseAttn_Named<"partial_lse">.required #
+       SparseAttn_Named<"sinks">.optional> {
   let summary = "Combines attention over disjoint keys into the whole";
   let description = [{
     The outputs are the whole `[tokens, H, D]`, and optionally its LSE. A part

@@ -11,27 +11,27 @@ class SparseAttn_BlockOp<string mnemonic, dag inputs, string inputFormat>
                            "tokens in a block">:$block_size
       )), inputFormat>;
 
-defvar SparseAttn_BatchInputs = (ins
-  SparseAttn_In<"[tokens, H, D], f16 or bf16: the requests' queries, end to end">:$q,
+defvar SparseAttn_BatchInputs = !con((ins
+  SparseAttn_In<"[tokens, H, D], f16, bf16 or e4m3: the requests' queries, end to end">:$q,
   SparseAttn_In<"[pages, Hkv, page_size, D]">:$k_cache,
   SparseAttn_In<"[pages, Hkv, page_size, D]">:$v_cache,
   SparseAttn_In<"[B, max_pages], i32, i64 or ui32: each request's pages">:$block_tables,
   SparseAttn_In<"[B]: keys in the cache, the new tokens included">:$seq_lens,
-  SparseAttn_In<"[B + 1]: where each request's queries start">:$cu_seqlens_q,
+  SparseAttn_In<"[B + 1]: where each request's queries start">:$cu_seqlens_q
+), SparseAttn_Scales, (ins
   SparseAttn_Bound<"a bound on a request's queries">:$max_seqlen_q,
   SparseAttn_Bound<"a bound on a request's keys">:$max_seqlen_k,
-  SparseAttn_Bound<"a bound on the sum of `seq_lens`">:$max_total_keys
-);
-defvar SparseAttn_BatchFormat = SparseAttn_QkvFormat # [{
+  SparseAttn_Bound<"a bound on the sum of `seq_lens`">:$max_total_keys,
+  SparseAttn_Default<F64Attr, "kDefaultLambdaMag",
+      "in Stem scores, the weight of the bias towards large values">:$lambda_mag
+));
+defvar SparseAttn_BatchFormat = !strconcat(SparseAttn_QkvFormat, [{
   `batch` `(` $block_tables `,` $seq_lens `,` $cu_seqlens_q `:`
               type($block_tables) `,` type($seq_lens) `,` type($cu_seqlens_q) `)`
-}];
+}], SparseAttn_ScalesFormat);
 
 def SparseAttn_StemScoresOp : SparseAttn_BlockOp<"stem_scores",
-    !con(SparseAttn_BatchInputs, (ins
-      SparseAttn_Default<F64Attr, "kDefaultLambdaMag",
-          "the weight of the bias towards large values">:$lambda_mag
-    )), SparseAttn_BatchFormat> {
+    SparseAttn_BatchInputs, SparseAttn_BatchFormat> {
   let summary = "Scores each block of keys for each block of queries";
   let description = [{
     Estimates how much attention flows between two blocks from strided sums of
@@ -129,23 +129,25 @@ def SparseAttn_PagedPrefillOp : SparseAttn_BlockOp<"paged_prefill",
     !con(SparseAttn_BatchInputs, (ins
       SparseAttn_OptionalIn<"bytes or bits, for 1, Hkv or H heads">:$mask,
       Arg<Optional<SparseAttn_PolicyType>,
-          "in its place, a policy that needs no scores">:$policy,
-      SparseAttn_OptionalIn<"[H], f32">:$alibi_slopes,
-      Arg<OptionalAttr<F64Attr>, "of the logits; D^-0.5 if left out">:$scale
-    )), SparseAttn_BatchFormat # [{
-      (`mask` `(` $mask^ `:` type($mask) `)`)?
-      (`policy` `(` $policy^ `)`)?
-      (`alibi_slopes` `(` $alibi_slopes^ `:` type($alibi_slopes) `)`)?
-    }]> {
-  let summary = "Causal attention over the selected blocks of a paged cache";
+          "in its place; a top-k in it ranks Stem scores">:$policy,
+      SparseAttn_OptionalIn<"[B]: each whole prompt; a Stem schedule needs it">:$num_prompt_tokens
+    ), SparseAttn_LogitOptions, (ins
+      Arg<OptionalAttr<SparseAttn_PrefillVariantAttr>,
+          "the kernel; dispatch picks one if it is left out">:$variant
+    )), !strconcat(SparseAttn_BatchFormat, SparseAttn_Named<"mask">.optional,
+        "(`policy` `(` $policy^ `)`)?",
+        SparseAttn_Named<"num_prompt_tokens">.optional,
+        SparseAttn_LogitOptionsFormat)> {
+  let summary = "Attention over the selected blocks of a paged cache";
   let description = [{
-    A request's queries are its last tokens. Each attends to the keys at or
-    before its position that lie in selected blocks; with no mask or policy, to
-    all of them. A query that sees no key gives 0, as do rows past the last
-    request.
+    By default a request's queries are its last tokens, and each attends to the
+    keys at or before its position that lie in selected blocks; with no mask or
+    policy, to all of them. A query that sees no key gives 0, as do rows past the
+    last request.
 
-    The first output has the type and shape of `q`. An optional second one, f32
-    `[tokens, H]`, is the natural logarithm of each softmax's denominator.
+    The first output has the type and shape of `q`, but is f16 or bf16 if that is
+    e4m3. An optional second one, f32 `[tokens, H]`, is the natural logarithm of
+    each softmax's denominator.
 
     ```mlir
     %out, %lse = sparse_attn.paged_prefill qkv(%q, %k, %v : !q, !cache, !cache)

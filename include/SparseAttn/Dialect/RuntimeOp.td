@@ -31,6 +31,33 @@ defvar SparseAttn_OptionalOffsetsFormat = [{
       type($block_tables) `,` type($seq_lens) (`,` type($cu_seqlens_q)^)? `)`
 }];
 
+defvar SparseAttn_CacheScales = (ins
+  SparseAttn_OptionalIn<"for e4m3, f32 [1], [Hkv] or [pages, Hkv, page_size]">:$k_scale,
+  SparseAttn_OptionalIn<"for e4m3, f32 [1] or [Hkv]">:$v_scale
+);
+defvar SparseAttn_CacheScalesFormat =
+    SparseAttn_Named<"k_scale">.optional # SparseAttn_Named<"v_scale">.optional;
+defvar SparseAttn_Scales = !con((ins
+  SparseAttn_OptionalIn<"for e4m3, f32 [1] or [tokens, H]">:$q_scale
+), SparseAttn_CacheScales);
+defvar SparseAttn_ScalesFormat =
+    !strconcat(SparseAttn_Named<"q_scale">.optional, SparseAttn_CacheScalesFormat);
+
+// What prefill and decode do to their logits.
+defvar SparseAttn_LogitOptions = (ins
+  SparseAttn_OptionalIn<"[H], f32">:$alibi_slopes,
+  SparseAttn_OptionalIn<"[H], f32: a logit that joins only the denominator">:$sinks,
+  SparseAttn_OptionalIn<"[B]: the position of each request's first query">:$q_positions,
+  SparseAttn_OptionalIn<"[B]: and that of its first key, if not 0">:$k_positions,
+  Arg<OptionalAttr<F64Attr>, "of the logits; D^-0.5 if left out">:$scale,
+  Arg<OptionalAttr<F64Attr>, "logits become `softcap * tanh(logit / softcap)`">:$softcap,
+  Arg<DefaultValuedAttr<BoolAttr, "true">, "a query sees no later key">:$causal
+);
+defvar SparseAttn_LogitOptionsFormat = !strconcat(
+    SparseAttn_Named<"alibi_slopes">.optional, SparseAttn_Named<"sinks">.optional,
+    SparseAttn_Named<"q_positions">.optional, SparseAttn_Named<"k_positions">.optional,
+    "(`variant` `=` $variant^)?");
+
 // The quoted names of the operands in `inputs`, marked as `getInputNames` says.
 class SparseAttn_InputNames<dag inputs> {
   list<Arg> args = !foreach(i, !range(!size(inputs)), !getdagarg<Arg>(inputs, i));

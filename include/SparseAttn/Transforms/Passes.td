@@ -64,6 +64,20 @@ def ShareSelectionsPass : Pass<"sparse-attn-share-selections"> {
   }];
 }
 
+def FuseScoringPass : Pass<"sparse-attn-fuse-scoring"> {
+  let summary = "Let a prefill that gathers its cache score it on the way";
+  let description = [{
+    `stem_scores`, `select` and `paged_prefill` on one batch become a
+    `paged_prefill` with a policy, which reads the cache from memory once for its
+    scores and its tiles. It applies if the variant is `gathered`, or is left to
+    the launch for an e4m3 cache, and nothing else uses the scores or the mask.
+  }];
+  let options = [
+    Option<"remarks", "remarks", "bool", /*default=*/"true",
+           "Say why a chain was not fused">
+  ];
+}
+
 def PackSelectionPass : Pass<"sparse-attn-pack-selection"> {
   let summary = "Give scores and masks their compact forms between our own ops";
   let description = [{
@@ -75,12 +89,12 @@ def PackSelectionPass : Pass<"sparse-attn-pack-selection"> {
 }
 
 def SelectDispatchPass : Pass<"sparse-attn-select-dispatch"> {
-  let summary = "Give each top-k and each decode a kernel variant";
+  let summary = "Give each top-k, prefill and decode a kernel variant";
   let description = [{
     Chooses from static shapes, declared bounds, policies and `sparse_attn.target`,
     by the rule that direct calls use. It never looks at strides, and keeps a
     variant that the program names. A CUDA graph freezes host values, so with no
-    static bound it picks the variant that adapts on the device. A decode whose
+    static bound it picks the variant that adapts on the device. Attention whose
     choice depends on dynamic sizes is left to its launch, which knows them.
   }];
   let options = [

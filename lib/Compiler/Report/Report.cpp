@@ -91,6 +91,15 @@ private:
   void printVariant(RuntimeOp op, const void *args) {
     if (auto variant = op->getAttrOfType<TopKVariantAttr>("variant"))
       field("variant") << stringifyEnum(variant.getValue()) << "\n";
+    if (isa<PagedPrefillOp>(op)) {
+      const auto &prefill =
+          *static_cast<const SparseAttnPagedPrefillArgs *>(args);
+      field("variant") << stringifyEnum(PrefillVariant(
+                              prefill.variant
+                                  ? prefill.variant
+                                  : choosePrefillVariant(prefill).variant))
+                       << "\n";
+    }
     if (!isa<PagedDecodeOp>(op))
       return;
     const auto &decode = *static_cast<const SparseAttnPagedDecodeArgs *>(args);
@@ -116,11 +125,11 @@ private:
         return op.emitOpError(
                    "has a size that the lengths do not determine, in ")
                << describe(shape) << ": give it a static one for the report";
-      if (llvm::none_of(
-              ArrayRef<StringRef>{"k_cache", "v_cache", "page_summaries"},
-              [&, buffer = buffer](StringRef name) {
-                return getInput(op, name) == buffer;
-              }))
+      if (llvm::none_of(ArrayRef<StringRef>{"k_cache", "v_cache",
+                                            "page_summaries", "k_scale"},
+                        [&, buffer = buffer](StringRef name) {
+                          return getInput(op, name) == buffer;
+                        }))
         bytes += double(ShapedType::getNumElements(shape)) *
                  getElementTypeOrSelf(buffer).getIntOrFloatBitWidth() / 8;
     }

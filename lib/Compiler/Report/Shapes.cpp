@@ -39,7 +39,7 @@ static SmallVector<int64_t> getUsualShape(RuntimeOp op, StringRef name,
              rank == 2 ? Shape{requests, width}
                        : Shape{kvHeads, requests, 2, width})
       .Cases({"seq_lens", "q_seq_lens", "kv_seq_lens", "num_prompt_tokens",
-              "counts", "query_chunk_idx"},
+              "counts", "query_chunk_idx", "q_positions", "k_positions"},
              {kvHeads, requests})
       .Cases({"cu_seqlens_q", "offsets", "block_offsets", "sparse_kv_offsets"},
              {requests + 1})
@@ -47,7 +47,10 @@ static SmallVector<int64_t> getUsualShape(RuntimeOp op, StringRef name,
       .Cases({"row_starts", "row_ends", "request_ids"}, {tokens})
       .Case("logits", {tokens, longest})
       .Case("available_blocks", {requests, longest})
-      .Case("alibi_slopes", {heads})
+      .Cases({"alibi_slopes", "sinks"}, {heads})
+      .Case("q_scale", rank == 2 ? Shape{tokens, heads} : Shape{1})
+      .Cases({"k_scale", "v_scale"},
+             rank == 3 ? Shape{pages, kvHeads, pageSize} : Shape{1})
       .Default({});
 }
 

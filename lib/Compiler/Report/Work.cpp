@@ -22,13 +22,13 @@ struct Tally {
 /// A top-k is taken to add its whole budget to what the other rules keep.
 static void addRow(Tally &tally, const SparseAttnPolicy &policy,
                    const RowGeometry &row, int firstPosition, int queries,
-                   int keys, int64_t blockSize) {
-  auto [firstEnd, recentBegin] = KeptRanges::get(policy, row);
+                   int keys, int64_t blockSize, bool seesAll) {
+  auto [firstEnd, recentBegin, recentEnd] = KeptRanges::get(policy, row);
   recentBegin = std::max(recentBegin, firstEnd);
-  int64_t visible = row.visibleBlocks();
+  int64_t visible = seesAll ? row.keyBlocks : row.visibleBlocks();
   int64_t budget = Budget::get(policy, row.keyBlocks, row.position).total;
   int64_t kept =
-      firstEnd + std::max<int64_t>(visible - recentBegin, 0) + budget;
+      firstEnd + std::max<int64_t>(recentEnd - recentBegin, 0) + budget;
   tally.all.kept += std::min<int64_t>(kept, row.keyBlocks);
   tally.all.offered += row.keyBlocks;
   tally.visible.kept += std::min(kept, visible);
@@ -40,8 +40,11 @@ static void addRow(Tally &tally, const SparseAttnPolicy &policy,
     return end - std::clamp<int64_t>(end - (firstEnd + budget) * blockSize, 0,
                                      skipped);
   };
-  for (int64_t i = std::max(-firstPosition, 0); i < queries; ++i)
-    tally.pairs += double(keptBefore(firstPosition + i + 1));
+  int64_t lastEnd = std::min<int64_t>(
+      keys, std::max<int64_t>(recentEnd, firstEnd + budget) * blockSize);
+  for (int64_t i = 0; i < queries; ++i)
+    tally.pairs += double(keptBefore(
+        seesAll ? lastEnd : std::max<int64_t>(firstPosition + i + 1, 0)));
   tally.keys = std::max(tally.keys, double(keptBefore(keys)));
 }
 
@@ -49,6 +52,8 @@ static Tally count(RuntimeOp op, const SparseAttnPolicy &policy,
                    const Workload &workload) {
   int blockSize = getBlockSize(op);
   bool isPrefill = isa<PagedPrefillOp, SelectOp, StemScoresOp>(op);
+  auto causal = op->getAttrOfType<BoolAttr>("causal");
+  bool seesAll = (causal && !causal.getValue()) || getInput(op, "q_positions");
   Tally tally;
   double keysRead = 0;
   for (auto [queries, keys] :
@@ -62,7 +67,7 @@ static Tally count(RuntimeOp op, const SparseAttnPolicy &policy,
                  ? RowGeometry::get(queries, keys, row, blockSize)
                  : decodeGeometry({0, queries, keys}, Divisor::of(blockSize)),
              keys - queries + row * step, std::min(queries - row * step, step),
-             keys, blockSize);
+             keys, blockSize, seesAll);
     // The rows and heads of prefill each have a top-k of their own.
     keysRead += isPrefill && rows && needsScores(policy) ? keys : tally.keys;
   }
@@ -80,20 +85,27 @@ Work reporting::countWork(RuntimeOp op,
              : isAttention &&
                    (getInput(op, "mask") || getInput(op, "blocks") ||
                     shapes.shapeOf(getInput(op, "block_tables")).size() == 4);
+  work.isBound |= bool(getInput(op, "q_positions"));
   SparseAttnPolicy dense = {};
   dense.first = INT32_MAX;
   Tally tally = count(op, policy.value_or(dense), workload);
   auto channels = double(workload.heads * workload.headSize);
-  double tokenBytes =
-      2.0 * double(workload.kvHeads * workload.headSize) * sizeof(Half);
+  double tokenBytes = 2.0 * double(workload.kvHeads * workload.headSize) *
+                      (getInput(op, "k_scale") ? 1 : sizeof(Half));
+  double scoringFlops =
+      2 * kStemStride * channels * double(tally.visible.offered);
   if (isAttention) {
     work.blocks = tally.visible;
     work.flops = 4 * channels * tally.pairs;
     work.cacheBytes = tokenBytes * tally.keys;
+    if (getInput(op, "policy") && policy && needsScores(*policy)) {
+      work.flops += scoringFlops;
+      work.cacheBytes *= 2;
+    }
   } else if (policy) {
     work.blocks = tally.all;
   } else if (isa<StemScoresOp>(op)) {
-    work.flops = 2 * kStemStride * channels * double(tally.visible.offered);
+    work.flops = scoringFlops;
     work.cacheBytes = tokenBytes * tally.keys;
   } else if (isa<QuestScoresOp>(op)) {
     for (auto [queries, keys] :

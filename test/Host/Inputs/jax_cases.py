@@ -39,9 +39,8 @@ def write(name, target, results, inputs, call=None, **options):
 batch, decode = (q, k_cache, v_cache, tables, lens), "sparse_attn.paged_decode"
 names = "q, k_cache, v_cache, block_tables, seq_lens, alibi_slopes"
 slopes = np.ones(4, np.float32)
-write(
-    "options", decode, q, (*batch, slopes), variant="split", split_size=np.int32(64), operands=names
-)
+options = {"variant": "split", "split_size": np.int32(64), "causal": False, "operands": names}
+write("options", decode, q, (*batch, slopes), **options)
 write("misspelt", decode, q, batch, sacle=0.5)
 write("wrong_kind", decode, q, batch, scale="large")
 write("false", decode, q, batch, scale=False)
