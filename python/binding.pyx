@@ -215,6 +215,9 @@ cdef int set_batch(Call call, SparseAttnBatch *batch, tuple values) except -1:
     batch.max_seqlen_k = bound("max_seqlen_k", values[7])
     batch.max_total_keys = bound("max_total_keys", values[8])
     batch.block_size = integer("block_size", values[9])
+    batch.q_scale = call.borrow("q_scale", values[10])
+    batch.k_scale = call.borrow("k_scale", values[11])
+    batch.v_scale = call.borrow("v_scale", values[12])
     return 0
 
 
@@ -222,7 +225,7 @@ def stem_scores(outputs, tuple values):
     cdef Call call = Call.__new__(Call)
     cdef SparseAttnStemScoresArgs args = sparseAttnStemScoresDefaults()
     set_batch(call, &args.batch, values)
-    args.lambda_mag, validate = values[10:]
+    args.lambda_mag, validate = values[13:]
     args.scores = call.borrow("out", outputs[0])
     call.run(<Op>sparseAttnStemScores, &args, validate)
 
@@ -270,8 +273,17 @@ ctypedef fused AttentionArgs:
     SparseAttnPagedDecodeArgs
 
 
-cdef int set_attention(Call call, AttentionArgs *args, outputs, policy, alibi_slopes, scale) except -1:
+cdef int set_attention(Call call, AttentionArgs *args, outputs, policy, tuple values) except -1:
+    """Reads the options at the end of `values`."""
+    (alibi_slopes, sinks, q_positions, k_positions, scale, softcap, args.causal,
+     out_dtype) = values[-10:-2]
+    if out_dtype is not None and outputs[0].dtype != out_dtype:
+        raise TypeError(f"'out' must be {out_dtype}, like 'out_dtype', but is {outputs[0].dtype}")
     args.alibi_slopes = call.borrow("alibi_slopes", alibi_slopes)
+    args.sinks = call.borrow("sinks", sinks)
+    args.q_positions = call.borrow("q_positions", q_positions)
+    args.k_positions = call.borrow("k_positions", k_positions)
+    args.softcap = 0 if softcap is None else softcap
     args.out = call.borrow("out", outputs[0])
     if len(outputs) > 1:
         args.lse = call.borrow("lse", outputs[1])
@@ -288,19 +300,21 @@ def paged_prefill(outputs, tuple values):
     cdef Call call = Call.__new__(Call)
     cdef SparseAttnPagedPrefillArgs args = sparseAttnPagedPrefillDefaults()
     set_batch(call, &args.batch, values)
-    mask, policy, num_prompt_tokens, alibi_slopes, scale, args.lambda_mag, _, validate = values[10:]
+    mask, policy, num_prompt_tokens, args.lambda_mag, variant = values[13:18]
     args.mask = call.borrow("mask", mask)
     args.num_prompt_tokens = call.borrow("num_prompt_tokens", num_prompt_tokens)
-    set_attention(call, &args, outputs, policy, alibi_slopes, scale)
-    call.run(<Op>sparseAttnPagedPrefill, &args, validate)
+    args.variant = <SparseAttnPrefillVariant>choice(
+        "variant", variant, (None, "in_place", "gathered", "portable"))
+    set_attention(call, &args, outputs, policy, values)
+    call.run(<Op>sparseAttnPagedPrefill, &args, values[-1])
 
 
 def paged_decode(outputs, tuple values):
     cdef Call call = Call.__new__(Call)
     cdef SparseAttnPagedDecodeArgs args = sparseAttnPagedDecodeDefaults()
     set_batch(call, &args.batch, values)
-    (blocks, block_counts, block_offsets, policy, page_summaries, alibi_slopes, scale,
-     usual_blocks, split_size, variant, _, validate) = values[10:]
+    (blocks, block_counts, block_offsets, policy, page_summaries, usual_blocks, split_size,
+     variant) = values[13:21]
     args.blocks = call.borrow("blocks", blocks)
     args.block_counts = call.borrow("block_counts", block_counts)
     args.block_offsets = call.borrow("block_offsets", block_offsets)
@@ -309,15 +323,15 @@ def paged_decode(outputs, tuple values):
     args.split_size = optional_size("split_size", split_size)
     args.variant = <SparseAttnDecodeVariant>choice(
         "variant", variant, (None, "one_pass", "split", "adaptive"))
-    set_attention(call, &args, outputs, policy, alibi_slopes, scale)
-    call.run(<Op>sparseAttnPagedDecode, &args, validate)
+    set_attention(call, &args, outputs, policy, values)
+    call.run(<Op>sparseAttnPagedDecode, &args, values[-1])
 
 
 def quest_scores(outputs, tuple values):
     cdef Call call = Call.__new__(Call)
     cdef SparseAttnQuestScoresArgs args = sparseAttnQuestScoresDefaults()
     set_batch(call, &args.batch, values)
-    page_summaries, validate = values[10:]
+    page_summaries, validate = values[13:]
     args.page_summaries = call.borrow("page_summaries", page_summaries)
     args.scores = call.borrow("out", outputs[0])
     call.run(<Op>sparseAttnQuestScores, &args, validate)
@@ -326,7 +340,7 @@ def quest_scores(outputs, tuple values):
 def merge_states(outputs, tuple values):
     cdef Call call = Call.__new__(Call)
     cdef SparseAttnMergeStatesArgs args = sparseAttnMergeStatesDefaults()
-    parts, sums = values
+    parts, sums, sinks = values
     if len(parts) > SPARSE_ATTN_MAX_MERGED or len(parts) != len(sums):
         raise ValueError(
             f"merge_states: takes up to {SPARSE_ATTN_MAX_MERGED} 'partial_out' and as many "
@@ -334,6 +348,7 @@ def merge_states(outputs, tuple values):
     for i in range(len(parts)):
         args.partial_out[i] = call.borrow("partial_out", parts[i])
         args.partial_lse[i] = call.borrow("partial_lse", sums[i])
+    args.sinks = call.borrow("sinks", sinks)
     args.out = call.borrow("out", outputs[0])
     args.lse = call.borrow("lse", outputs[1])
     call.run(<Op>sparseAttnMergeStates, &args, False)
@@ -411,6 +426,8 @@ cdef int set_cache(Call call, SparseAttnCache *cache, tuple values) except -1:
     cache.page_summaries = call.borrow("page_summaries", values[2])
     cache.block_tables = call.borrow("block_tables", values[3])
     cache.seq_lens = call.borrow("seq_lens", values[4])
+    cache.k_scale = call.borrow("k_scale", values[5])
+    cache.v_scale = call.borrow("v_scale", values[6])
     return 0
 
 
@@ -418,7 +435,7 @@ def append_kv_cache(outputs, tuple values):
     cdef Call call = Call.__new__(Call)
     cdef SparseAttnAppendArgs args = sparseAttnAppendDefaults()
     set_cache(call, &args.cache, values)
-    k, v, cu_seqlens_q, validate = values[5:]
+    k, v, cu_seqlens_q, validate = values[7:]
     args.k = call.borrow("k", k)
     args.v = call.borrow("v", v)
     args.cu_seqlens_q = call.borrow("cu_seqlens_q", cu_seqlens_q)
@@ -429,7 +446,7 @@ def compact_kv_cache(outputs, tuple values):
     cdef Call call = Call.__new__(Call)
     cdef SparseAttnCompactArgs args = sparseAttnCompactDefaults()
     set_cache(call, &args.cache, values)
-    indices, offsets, dst_block_tables, validate = values[5:]
+    indices, offsets, dst_block_tables, validate = values[7:]
     args.sparse_kv_indices = call.borrow("sparse_kv_indices", indices)
     args.sparse_kv_offsets = call.borrow("sparse_kv_offsets", offsets)
     args.dst_block_tables = call.borrow("dst_block_tables", dst_block_tables)

@@ -66,6 +66,7 @@ cdef extern from "SparseAttn/Runtime/Runtime.h" nogil:
 
     ctypedef struct SparseAttnBatch:
         Tensor q, k_cache, v_cache, block_tables, seq_lens, cu_seqlens_q
+        Tensor q_scale, k_scale, v_scale
         int64_t max_seqlen_q, max_seqlen_k, max_total_keys
         int32_t block_size
 
@@ -94,11 +95,15 @@ cdef extern from "SparseAttn/Runtime/Runtime.h" nogil:
     SparseAttnStatus sparseAttnStemTpd(
         const SparseAttnContext *, const SparseAttnStemTpdArgs *)
 
+    ctypedef enum SparseAttnPrefillVariant:
+        pass
     ctypedef struct SparseAttnPagedPrefillArgs:
         SparseAttnBatch batch
         Tensor alibi_slopes, mask, num_prompt_tokens, out, lse
-        float scale, lambda_mag
-        bool has_scale, has_policy
+        Tensor sinks, q_positions, k_positions
+        float scale, softcap, lambda_mag
+        SparseAttnPrefillVariant variant
+        bool causal, has_scale, has_policy
         SparseAttnPolicy policy
     SparseAttnPagedPrefillArgs sparseAttnPagedPrefillDefaults()
     SparseAttnStatus sparseAttnPagedPrefill(
@@ -134,11 +139,12 @@ cdef extern from "SparseAttn/Runtime/Runtime.h" nogil:
     ctypedef struct SparseAttnPagedDecodeArgs:
         SparseAttnBatch batch
         Tensor alibi_slopes, blocks, block_counts, block_offsets, page_summaries, out, lse
+        Tensor sinks, q_positions, k_positions
         int64_t usual_blocks
-        float scale
+        float scale, softcap
         SparseAttnDecodeVariant variant
         int32_t split_size
-        bool has_scale, has_policy
+        bool causal, has_scale, has_policy
         SparseAttnPolicy policy
     SparseAttnPagedDecodeArgs sparseAttnPagedDecodeDefaults()
     SparseAttnStatus sparseAttnPagedDecode(
@@ -147,7 +153,7 @@ cdef extern from "SparseAttn/Runtime/Runtime.h" nogil:
     ctypedef struct SparseAttnMergeStatesArgs:
         Tensor *partial_out
         Tensor *partial_lse
-        Tensor out, lse
+        Tensor sinks, out, lse
     SparseAttnMergeStatesArgs sparseAttnMergeStatesDefaults()
     SparseAttnStatus sparseAttnMergeStates(
         const SparseAttnContext *, const SparseAttnMergeStatesArgs *)
@@ -193,7 +199,7 @@ cdef extern from "SparseAttn/Runtime/Runtime.h" nogil:
         const SparseAttnContext *, const SparseAttnGatherArgs *)
 
     ctypedef struct SparseAttnCache:
-        Tensor k_cache, v_cache, page_summaries, block_tables, seq_lens
+        Tensor k_cache, v_cache, page_summaries, k_scale, v_scale, block_tables, seq_lens
 
     ctypedef struct SparseAttnAppendArgs:
         SparseAttnCache cache

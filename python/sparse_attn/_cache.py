@@ -51,7 +51,7 @@ def gather_kv_page_offsets(
 
 _CACHE = (
     "Tensor(a!) k_cache, Tensor(b!) v_cache, Tensor(c!)? page_summaries, Tensor block_tables, "
-    "Tensor seq_lens"
+    "Tensor seq_lens, Tensor(d!)? k_scale, Tensor? v_scale"
 )
 _APPEND = Op(
     _binding.append_kv_cache,
@@ -76,6 +76,8 @@ def append_kv_cache(
     cu_seqlens_q: Tensor | None = None,
     *,
     page_summaries: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
     validate: bool = False,
 ) -> None:
     """Writes each request's last tokens into the caches, in place.
@@ -84,10 +86,12 @@ def append_kv_cache(
         k, v: [tokens, Hkv, D], end to end.
         seq_lens: [B], each request's keys, with the new ones.
         cu_seqlens_q: [B + 1]. Without it, all requests have equally many new tokens.
-        page_summaries: [pages, Hkv, 2, D], like `k_cache`. Each page that is written gets the
-            least and the greatest of its keys in each channel.
+        page_summaries: [pages, Hkv, 2, D], 16-bit. Each page that is written gets the least and
+            the greatest of its keys in each channel.
+        k_scale, v_scale: For FP8 caches, as in `paged_prefill`. 16-bit tokens are divided by
+            them, and saturate. A `k_scale` for each token is computed, and written.
     """
-    cache = k_cache, v_cache, page_summaries, block_tables, seq_lens
+    cache = k_cache, v_cache, page_summaries, block_tables, seq_lens, k_scale, v_scale
     _APPEND.call(None, (*cache, k, v, cu_seqlens_q, validate))
 
 
@@ -101,6 +105,8 @@ def compact_kv_cache(
     dst_block_tables: Tensor,
     *,
     page_summaries: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
     validate: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
@@ -112,10 +118,11 @@ def compact_kv_cache(
         dst_block_tables: [B, pages], where the tokens go: `block_tables` itself, or fresh pages
             in place of those that another request uses.
         page_summaries: Refreshed, if given.
+        k_scale, v_scale: For FP8 caches. A `k_scale` for each token moves with its keys.
 
     Returns:
         The new lengths. A request with bad data gets -1, and its cache stays as it was.
     """
-    cache = k_cache, v_cache, page_summaries, block_tables, seq_lens
+    cache = k_cache, v_cache, page_summaries, block_tables, seq_lens, k_scale, v_scale
     lists = sparse_kv_indices, sparse_kv_offsets, dst_block_tables
     return _COMPACT.call(out, (*cache, *lists, validate))[0]

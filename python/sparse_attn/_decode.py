@@ -9,19 +9,19 @@ from torch import Tensor
 from sparse_attn import _binding
 from sparse_attn._dispatch import Op, Values, require_tensor
 from sparse_attn._policy import Policy, rules_of
-from sparse_attn._shapes import allocate_attention, blocks_in, size_of
+from sparse_attn._shapes import ATTENTION_OPTIONS, SCALES, allocate_attention, blocks_in, size_of
 
 _BATCH = (
     "Tensor q, Tensor k_cache, Tensor? v_cache, Tensor block_tables, Tensor seq_lens, "
     "Tensor? cu_seqlens_q, SymInt? max_seqlen_q, SymInt? max_seqlen_k, SymInt? max_total_keys, "
-    "SymInt block_size"
+    f"SymInt block_size, {SCALES}"
 )
 
 _PAGED_DECODE = Op(
     _binding.paged_decode,
     f"({_BATCH}, Tensor? blocks, Tensor? block_counts, Tensor? block_offsets, float[]? policy, "
-    "Tensor? page_summaries, Tensor? alibi_slopes, float? scale, int? usual_blocks, "
-    "int? split_size, str? variant, bool return_lse, bool validate) -> Tensor[]",
+    "Tensor? page_summaries, int? usual_blocks, int? split_size, str? variant, "
+    f"{ATTENTION_OPTIONS}) -> Tensor[]",
     allocate_attention,
 )
 
@@ -34,6 +34,9 @@ def paged_decode(
     seq_lens: Tensor,
     cu_seqlens_q: Tensor | None = None,
     *,
+    q_scale: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
     blocks: Tensor | None = None,
     block_counts: Tensor | None = None,
     block_offsets: Tensor | None = None,
@@ -41,12 +44,18 @@ def paged_decode(
     page_summaries: Tensor | None = None,
     block_size: int | None = None,
     alibi_slopes: Tensor | None = None,
+    sinks: Tensor | None = None,
+    q_positions: Tensor | None = None,
+    k_positions: Tensor | None = None,
     scale: float | None = None,
+    softcap: float | None = None,
+    causal: bool = True,
     max_seqlen_q: int | None = None,
     max_seqlen_k: int | None = None,
     usual_blocks: int | None = None,
     split_size: int | None = None,
     variant: Literal["one_pass", "split", "adaptive"] | None = None,
+    out_dtype: torch.dtype | None = None,
     return_lse: bool = False,
     validate: bool = False,
     out: Tensor | None = None,
@@ -77,11 +86,13 @@ def paged_decode(
             )
         block_size = 128 if page_summaries is None else size_of(k_cache, 2)
     batch = q, k_cache, v_cache, block_tables, seq_lens, cu_seqlens_q
-    bounds = max_seqlen_q, max_seqlen_k, None, block_size
+    bounds = max_seqlen_q, max_seqlen_k, None, block_size, q_scale, k_scale, v_scale
     lists = blocks, block_counts, block_offsets
-    selection = None if policy is None else rules_of(policy), page_summaries
-    options = alibi_slopes, scale, usual_blocks, split_size, variant, return_lse, validate
-    outputs = _PAGED_DECODE.call(out, batch + bounds + lists + selection + options)
+    rules = None if policy is None else rules_of(policy)
+    selection = rules, page_summaries, usual_blocks, split_size, variant
+    logits = alibi_slopes, sinks, q_positions, k_positions, scale, softcap, causal
+    results = out_dtype, return_lse, validate
+    outputs = _PAGED_DECODE.call(out, batch + bounds + lists + selection + logits + results)
     return (outputs[0], outputs[1]) if return_lse else outputs[0]
 
 
@@ -126,7 +137,7 @@ def quest_scores(
     """
     batch = q, k_cache, None, block_tables, seq_lens, cu_seqlens_q
     bounds = max_seqlen_q, max_seqlen_k, None, size_of(k_cache, 2)
-    return _QUEST_SCORES.call(out, (*batch, *bounds, page_summaries, validate))[0]
+    return _QUEST_SCORES.call(out, (*batch, *bounds, None, None, None, page_summaries, validate))[0]
 
 
 def _allocate_whole(out: Tensor | None, values: Values) -> list[Tensor]:
@@ -140,7 +151,7 @@ def _allocate_whole(out: Tensor | None, values: Values) -> list[Tensor]:
 
 _MERGE_STATES = Op(
     _binding.merge_states,
-    "(Tensor[] partial_out, Tensor[] partial_lse) -> Tensor[]",
+    "(Tensor[] partial_out, Tensor[] partial_lse, Tensor? sinks) -> Tensor[]",
     _allocate_whole,
 )
 
@@ -149,6 +160,7 @@ def merge_states(
     partial_out: Tensor | Sequence[Tensor],
     partial_lse: Tensor | Sequence[Tensor],
     *,
+    sinks: Tensor | None = None,
     out: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Combines attention over disjoint keys. A part whose LSE is infinite is empty.
@@ -157,10 +169,11 @@ def merge_states(
         partial_out: Up to 8 tensors, each one part [tokens, H, D] or a stack [parts, tokens, H,
             D], of float16, bfloat16 or float32.
         partial_lse: For each, its LSE: float32, with no last dimension.
+        sinks: float32 [H], if the parts were computed without them.
 
     Returns:
         The whole [tokens, H, D], and its LSE.
     """
     parts = [[x] if isinstance(x, Tensor) else list(x) for x in (partial_out, partial_lse)]
-    whole, lse = _MERGE_STATES.call(out, tuple(parts))
+    whole, lse = _MERGE_STATES.call(out, (*parts, sinks))
     return whole, lse

@@ -1,17 +1,26 @@
 """Scoring, selection and attention for prefill."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor
 
 from sparse_attn import _binding
 from sparse_attn._dispatch import Op, Values, require_tensor
 from sparse_attn._policy import Policy, rules_of
-from sparse_attn._shapes import allocate_attention, blocks_in, empty_like, size_of
+from sparse_attn._shapes import (
+    ATTENTION_OPTIONS,
+    SCALES,
+    allocate_attention,
+    blocks_in,
+    empty_like,
+    size_of,
+)
 
 _BATCH = (
     "Tensor q, Tensor k_cache, Tensor v_cache, Tensor block_tables, Tensor seq_lens, "
     "Tensor cu_seqlens_q, SymInt? max_seqlen_q, SymInt? max_seqlen_k, SymInt? max_total_keys, "
-    "int block_size"
+    f"int block_size, {SCALES}"
 )
 
 
@@ -40,6 +49,9 @@ def stem_scores(
     seq_lens: Tensor,
     cu_seqlens_q: Tensor,
     *,
+    q_scale: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
     max_seqlen_q: int | None = None,
     max_seqlen_k: int | None = None,
     max_total_keys: int | None = None,
@@ -50,8 +62,8 @@ def stem_scores(
 ) -> Tensor:
     """Scores each block of keys for each block of queries.
 
-    The operands, the bounds and `validate` are those of `paged_prefill`. `lambda_mag` weighs a
-    bias towards blocks with large values.
+    The operands, their scales, the bounds and `validate` are those of `paged_prefill`.
+    `lambda_mag` weighs a bias towards blocks with large values.
 
     Returns:
         bfloat16 [B, H, rows, columns], with -inf in the future and outside each request. Rows
@@ -60,7 +72,9 @@ def stem_scores(
     """
     batch = q, k_cache, v_cache, block_tables, seq_lens, cu_seqlens_q
     bounds = max_seqlen_q, max_seqlen_k, max_total_keys, block_size
-    return _STEM_SCORES.call(out, (*batch, *bounds, lambda_mag, validate))[0]
+    return _STEM_SCORES.call(
+        out, (*batch, *bounds, q_scale, k_scale, v_scale, lambda_mag, validate)
+    )[0]
 
 
 def _allocate_selection(out: Tensor | None, values: Values) -> list[Tensor]:
@@ -169,8 +183,8 @@ def stem_tpd(
 
 _PAGED_PREFILL = Op(
     _binding.paged_prefill,
-    f"({_BATCH}, Tensor? mask, float[]? policy, Tensor? num_prompt_tokens, Tensor? alibi_slopes, "
-    "float? scale, float lambda_mag, bool return_lse, bool validate) -> Tensor[]",
+    f"({_BATCH}, Tensor? mask, float[]? policy, Tensor? num_prompt_tokens, float lambda_mag, "
+    f"str? variant, {ATTENTION_OPTIONS}) -> Tensor[]",
     allocate_attention,
 )
 
@@ -183,37 +197,57 @@ def paged_prefill(
     seq_lens: Tensor,
     cu_seqlens_q: Tensor,
     *,
+    q_scale: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
     mask: Tensor | None = None,
     policy: Policy | None = None,
     num_prompt_tokens: Tensor | None = None,
     alibi_slopes: Tensor | None = None,
+    sinks: Tensor | None = None,
+    q_positions: Tensor | None = None,
+    k_positions: Tensor | None = None,
     scale: float | None = None,
+    softcap: float | None = None,
+    causal: bool = True,
     max_seqlen_q: int | None = None,
     max_seqlen_k: int | None = None,
     max_total_keys: int | None = None,
     block_size: int = 128,
     lambda_mag: float = 0.3,
+    variant: Literal["in_place", "gathered", "portable"] | None = None,
+    out_dtype: torch.dtype | None = None,
     return_lse: bool = False,
     validate: bool = False,
     out: Tensor | None = None,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """Causal attention over the selected blocks of a paged cache; with no selection, over all.
+    """Attention over the selected blocks of a paged cache; with no selection, over all.
 
     Args:
-        q: [tokens, H, D], float16 or bfloat16: the requests' last tokens, end to end. D is 64
-            or 128.
-        k_cache, v_cache: [pages, Hkv, page_size, D], with the new tokens already in them.
+        q: [tokens, H, D], float16, bfloat16 or float8_e4m3fn: the requests' last tokens, end
+            to end. D is 64, 128 or 256.
+        k_cache, v_cache: [pages, Hkv, page_size, D], like `q` or float8_e4m3fn, with the new tokens
+            already in them.
         block_tables: [B, max_pages], each request's pages: int32, int64 or uint32.
         seq_lens: [B], each request's keys.
         cu_seqlens_q: [B + 1], where each request's queries start.
+        q_scale, k_scale, v_scale: float32, one for each FP8 tensor. Any may be [1]; `q_scale` may
+            be [tokens, H], the other two [Hkv], and `k_scale` [pages, Hkv, page_size].
         mask: [B, H or Hkv or 1, rows, columns], uint8 or bool: the blocks to attend to.
         policy: In place of a mask. A top-k in it ranks `stem_scores` with `lambda_mag`.
         num_prompt_tokens: [B], each whole prompt, of which this call may be a chunk. A policy
             with a Stem schedule requires it.
         alibi_slopes: float32 [H].
+        sinks: float32 [H], a logit that joins only the softmax's denominator.
+        q_positions, k_positions: [B], the positions of each request's first query and first key.
         scale: Of the logits; D ** -0.5 by default.
+        softcap: Logits become softcap * tanh(logit / softcap), before ALiBi.
+        causal: A query sees no key after its position.
         max_seqlen_q, max_seqlen_k, max_total_keys: Bounds on a request's queries and keys, and
             on the sum of `seq_lens`. They shrink the workspace of a top-k. Passing one is bad data.
+        block_size: 64 or 128.
+        variant: Forces a kernel. Each is right for every call.
+        out_dtype: With an FP8 `q`, bfloat16 (the default) or float16.
         validate: Wait for the GPU and raise ValueError on bad lengths, offsets or page ids.
             Otherwise they turn the request's output to NaN. The CPU always validates.
         out: Where to write the output.
@@ -224,7 +258,10 @@ def paged_prefill(
     """
     batch = q, k_cache, v_cache, block_tables, seq_lens, cu_seqlens_q
     bounds = max_seqlen_q, max_seqlen_k, max_total_keys, block_size
-    selection = mask, None if policy is None else rules_of(policy), num_prompt_tokens
-    options = alibi_slopes, scale, lambda_mag, return_lse, validate
-    outputs = _PAGED_PREFILL.call(out, batch + bounds + selection + options)
+    scales = q_scale, k_scale, v_scale
+    rules = None if policy is None else rules_of(policy)
+    selection = mask, rules, num_prompt_tokens, lambda_mag, variant
+    logits = alibi_slopes, sinks, q_positions, k_positions, scale, softcap, causal
+    results = out_dtype, return_lse, validate
+    outputs = _PAGED_PREFILL.call(out, batch + bounds + scales + selection + logits + results)
     return (outputs[0], outputs[1]) if return_lse else outputs[0]

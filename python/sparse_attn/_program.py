@@ -16,6 +16,7 @@ from sparse_attn._dispatch import as_list, copy_into, register
 
 _DTYPES = {
     "bf16": torch.bfloat16,
+    "e4m3": torch.float8_e4m3fn,
     **{f"f{bits}": getattr(torch, f"float{bits}") for bits in (16, 32, 64)},
     **{f"i{bits}": getattr(torch, f"int{bits}") for bits in (8, 16, 32, 64)},
     **{f"u{bits}": getattr(torch, f"uint{bits}") for bits in (8, 16, 32, 64)},

@@ -5,6 +5,13 @@ from torch import Tensor
 
 from sparse_attn._dispatch import Values, require_tensor
 
+# Parts of schemas, in the order that the binding reads them.
+SCALES = "Tensor? q_scale, Tensor? k_scale, Tensor? v_scale"
+ATTENTION_OPTIONS = (
+    "Tensor? alibi_slopes, Tensor? sinks, Tensor? q_positions, Tensor? k_positions, float? scale, "
+    "float? softcap, bool causal, ScalarType? out_dtype, bool return_lse, bool validate"
+)
+
 
 # These two give some size for any wrong argument, which leaves the message to the runtime.
 def size_of(tensor: object, dimension: int) -> int:
@@ -28,8 +35,10 @@ def empty_like(name: str, tensor: object, dtype: torch.dtype | None = None) -> T
 
 
 def allocate_attention(out: Tensor | None, values: Values) -> list[Tensor]:
-    q, return_lse = values[0], values[-2]
-    outputs = [empty_like("q", q) if out is None else out]
+    q, dtype, return_lse = values[0], values[-3], values[-2]
+    if dtype is None and getattr(q, "dtype", None) is torch.float8_e4m3fn:
+        dtype = torch.bfloat16
+    outputs = [empty_like("q", q, dtype) if out is None else out]
     if return_lse:
         device = require_tensor("q", q).device
         outputs.append(torch.empty(q.shape[:2], dtype=torch.float32, device=device))

@@ -132,7 +132,7 @@ def test_current_stream_orders_the_call(batch, device):
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        (lambda b: {"q": b["q"].float()}, TypeError, "'q' must have element type f16 or bf16"),
+        (lambda b: {"q": b["q"].float()}, TypeError, "'q' must have element type f16, bf16 or"),
         (lambda b: {"seq_lens": b["seq_lens"].long()}, TypeError, "like 'block_tables'"),
         (
             lambda b: {"seq_lens": [1, 2, 3]},
