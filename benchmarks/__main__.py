@@ -6,13 +6,15 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import cache, decode, overhead, prefill, selection, top_k
+from benchmarks import cache, corners, decode, fp8, overhead, prefill, selection, top_k
 from benchmarks.harness import Card, measure
 from benchmarks.report import write_report
 
 SUITES = {
     "prefill": prefill.races,
-    "corners": prefill.corner_races,
+    "fp8": fp8.races,
+    "corners": corners.races,
+    "long": corners.long_races,
     "selection": selection.races,
     "top_k": top_k.races,
     "top_k_corners": top_k.corner_races,

@@ -22,6 +22,9 @@ BUDGET = 4096
 def attend(
     caches: Caches, label: str = "", pages: Tensor | None = None, **options: Any
 ) -> Contender:
+    if caches.fp8:
+        options["k_scale"] = options["v_scale"] = torch.ones(1, device=caches.device)
+
     def step(layer: Layer) -> Any:
         batch = caches.q, layer.k, layer.v, caches.tables, caches.seq_lens, caches.offsets
         return sparse_attn.paged_decode(*batch, **options)
@@ -109,6 +112,8 @@ def corner_races(device: str, sizes: list[int] | None) -> Iterator[Race]:
         **{f"{n} queries": {"queries": n} for n in (4, 8)},
         "f16": {"dtype": torch.float16},
         "head size 64": {"head_size": 64},
+        "head size 256": {"head_size": 256},
+        "FP8 cache": {"fp8": True},
         "32 KV heads": {"kv_heads": 32},
         "8 heads and 1 KV head": {"heads": 8, "kv_heads": 1},
         "token-major": {"token_major": True},

@@ -32,9 +32,11 @@ class Caches:
     page_size: int = 16
     dtype: torch.dtype = torch.bfloat16
     token_major: bool = False
+    # With scales of 1.
+    fp8: bool = False
 
     def __post_init__(self) -> None:
-        self.key_bytes = 2 * self.kv_heads * self.head_size * self.dtype.itemsize
+        self.key_bytes = 2 * self.kv_heads * self.head_size * (1 if self.fp8 else 2)
         self.bytes = self.key_bytes * sum(min(n, self.keys_read) for n in self.lengths)
         counts = [-(-n // self.page_size) for n in self.lengths]
         pages = torch.randperm(sum(counts), device=self.device).int().split(counts)
@@ -57,7 +59,8 @@ class Caches:
             k, v = both.transpose(2, 3)
         else:
             k, v = self.normal(2, pages, self.kv_heads, self.page_size, self.head_size)
-        return Layer(k, v, torch.stack(k.aminmax(dim=2), 2))
+        stored = torch.float8_e4m3fn if self.fp8 else self.dtype
+        return Layer(k.to(stored), v.to(stored), torch.stack(k.aminmax(dim=2), 2))
 
     def in_turns(self, step: Callable[[Layer], Tensor]) -> Callable[[], Call]:
         """The first call is on the first layer."""

@@ -9,17 +9,17 @@ from torch.nn.attention.flex_attention import BlockMask, flex_attention
 from torch.nn.functional import scaled_dot_product_attention
 
 from benchmarks.harness import Call
-from benchmarks.workload import BLOCK, Prompt
+from benchmarks.workload import Prompt
 
 
 def _head_major(prompt: Prompt) -> list[Tensor]:
     return [x.transpose(0, 1).contiguous()[None] for x in (prompt.q, prompt.k, prompt.v)]
 
 
-def pytorch(prompt: Prompt) -> Call:
-    """On a GPU, this is cuDNN."""
+def pytorch(prompt: Prompt, flash: bool = False) -> Call:
+    """On a GPU, this is cuDNN, or with `flash` FlashAttention 2."""
     q, k, v = _head_major(prompt)
-    backend = SDPBackend.CUDNN_ATTENTION if q.is_cuda else SDPBackend.FLASH_ATTENTION
+    backend = SDPBackend.CUDNN_ATTENTION if q.is_cuda and not flash else SDPBackend.FLASH_ATTENTION
 
     def call() -> Tensor:
         with sdpa_kernel(backend):
@@ -38,8 +38,8 @@ def flex(prompt: Prompt, mask: Tensor) -> Call:
     def causal(batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
         return query >= key
 
-    lists = *as_lists(mask.triu()), *as_lists(mask.tril(-1))
-    blocks = BlockMask.from_kv_blocks(*lists, BLOCK_SIZE=BLOCK, mask_mod=causal)
+    lists = *as_lists(mask.tril().triu()), *as_lists(mask.tril(-1))
+    blocks = BlockMask.from_kv_blocks(*lists, BLOCK_SIZE=prompt.block_size, mask_mod=causal)
     q, k, v = _head_major(prompt)
     compiled: Any = torch.compile(flex_attention, dynamic=False)
     tiles = {"BLOCK_M": 128, "BLOCK_N": 128, "num_warps": 8, "num_stages": 3}

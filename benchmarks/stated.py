@@ -12,6 +12,8 @@ _MILLISECONDS = {
     "FlashAttention 3, unpaged": [(0.84, 1.01), (12.7, 11.5), (200, 209)],
     "FlashAttention 3, page 16": [(0.97, 0.97), (14.4, 15.0), (234, 239)],
     "hpc-ops FP8, page 64": [(0.93, 0.93), (6.36, 6.58), (67.3, 65.2)],
+    "hpc-ops FP8, with scoring and selection": [(1.08, 1.09), (6.60, 6.83), (67.2, 66.8)],
+    "hpc-ops FP8 scoring and selection": [(0.165, 0.144), (0.266, 0.248), (1.052, 0.950)],
     "hpc-ops stem_tpd": [(0.0116, 0.0118), (0.0309, 0.0308), (0.120, 0.126), (1.18, 1.20)],
 }
 
