@@ -1,5 +1,6 @@
 """Checks each contender of a race, and then times them in turns."""
 
+import random
 import statistics
 import time
 from collections.abc import Callable
@@ -155,10 +156,10 @@ def measure(race: Race, card: Card, rounds: int) -> list[Row]:
         except Exception as error:  # One contender's failure must not cost the others' figures.
             row.note = f"{type(error).__name__}: {error}".splitlines()[0][:100]
 
-    # Long kernels run at the power limit, so all take turns, and each leads as often.
-    for turn in range(rounds + 1):
-        first = turn % max(len(timed), 1)
-        for _, once, times in timed[first:] + timed[:first]:
+    # At the power limit a kernel's clock depends on those before it, so the order changes.
+    order = random.Random(0)
+    for _ in range(rounds + 1):
+        for _, once, times in order.sample(timed, len(timed)):
             times.append(once())
     for row, _, (_, *times) in timed:
         row.status, row.milliseconds = "measured", statistics.median(times)

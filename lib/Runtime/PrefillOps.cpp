@@ -58,7 +58,7 @@ static Plan execute(Call &call, const SparseAttnStemScoresArgs &args,
   if (call.verdict.failed())
     return {};
   fitInto(lengths, problem.scores, "what 'scores' has room for");
-  tiles.admit(lengths, batch);
+  tiles.admit(lengths);
   problem.lambda = args.lambda_mag;
 
   int64_t rows = rowCapacity(call, batch, lengths);
@@ -158,22 +158,48 @@ static PrefillProblem bindPrefill(Call &call,
   return problem;
 }
 
-/// Tiles take at most this many bytes, or as many as the output.
-static constexpr double kTileBudget = 1 << 29;
+static bool gathers(const Call &call, const PrefillProblem &problem) {
+  return problem.variant == SparseAttnPrefillGathered &&
+         call.context.device.device_type != kDLCPU;
+}
+
+/// Tiles that save only a little get little memory: the KV heads take turns, as
+/// long as a turn has this many tasks.
+static constexpr int64_t kTasksEachTurn = 8192;
+
+static int kvHeadsToGather(Call &call, const PrefillProblem &problem,
+                           const SparseAttnPagedPrefillArgs &args) {
+  const Batch &batch = problem.batch;
+  int64_t tasks = rowCapacity(call, batch, problem.lengths) * batch.groupSize();
+  if (!gathers(call, problem) || !suitsCopyEngine(args.batch) || tasks == 0)
+    return batch.kvHeads();
+  return int(
+      std::min<int64_t>(ceilDiv(kTasksEachTurn, tasks), batch.kvHeads()));
+}
 
 /// With room for `kvHeads`, if the variant needs them.
 static GatheredTiles allocateTiles(Call &call, const PrefillProblem &problem,
+                                   const SparseAttnPagedPrefillArgs &args,
                                    int kvHeads) {
   GatheredTiles tiles = problem.tiles;
-  tiles.isPresent = problem.variant == SparseAttnPrefillGathered &&
-                    call.context.device.device_type != kDLCPU;
+  tiles.isPresent = gathers(call, problem);
   if (!tiles.isPresent)
     return tiles;
   const Batch &batch = problem.batch;
   int keys = problem.lengths.blockSize;
   int bytes = keys * batch.headSize() * bytesOf(tiles.type);
-  double budget = std::max(kTileBudget, double(sizeof(Half)) * batch.tokens() *
-                                            batch.heads() * batch.headSize());
+  double outputEachHead = double(rowCapacity(call, batch, problem.lengths)) *
+                          keys * batch.groupSize() * batch.headSize() *
+                          sizeof(Half);
+  double budget = std::max(0x1p29, outputEachHead * batch.kvHeads());
+  // A request whose heads of a group fit one task reads each key only once.
+  tiles.leastQueries = kBlockSize / batch.groupSize() + 1;
+  if (suitsCopyEngine(args.batch)) {
+    budget = std::max(0x1p27, outputEachHead * kvHeads / 2);
+    // Unless the variant is forced on the call.
+    if (choosePrefillVariant(args).variant == SparseAttnPrefillGathered)
+      tiles.leastQueries = int(queriesWorthGathering(args)) + 1;
+  }
   auto blocks =
       int64_t(std::min(double(keyBlockCapacity(call, batch, problem.lengths)),
                        budget / 2 / bytes / kvHeads));
@@ -220,47 +246,57 @@ static void scoreAndAttend(Verdict &verdict, const SparseAttnContext &context,
 static constexpr double kScoreBudget = 1 << 30;
 
 static void executeWithScores(Call &call, const PrefillProblem &problem,
-                              SparseAttnPagedPrefillArgs args) {
+                              const SparseAttnPagedPrefillArgs &args) {
   const Batch &batch = problem.batch;
   int64_t rows = rowCapacity(call, batch, problem.lengths);
   int64_t columns = problem.lengths.maxKeyBlocks();
   double bytesEach =
       double(sizeof(Half)) * batch.groupSize() * double(rows) * double(columns);
-  int atOnce =
-      int(std::clamp(kScoreBudget / bytesEach, 1.0, double(batch.kvHeads())));
+  int atOnce = int(std::clamp(kScoreBudget / bytesEach, 1.0,
+                              double(kvHeadsToGather(call, problem, args))));
   int64_t heads = int64_t(atOnce) * batch.groupSize();
   int64_t scoresShape[] = {heads, rows, columns};
   int64_t maskShape[] = {heads, rows,
                          kMaskHeaderWords + ceilDiv(columns, kWordBits)};
   DLTensor mask = call.allocateTensor(kI32, maskShape);
   DLTensor scores = call.allocateTensor(kBF16, scoresShape);
-  GatheredTiles tiles = allocateTiles(call, problem, atOnce);
-  args.variant = problem.variant;
-
-  call.runSteps([&](const SparseAttnContext &context) {
-    for (int first = 0; first < batch.kvHeads(); first += atOnce) {
-      int count = std::min(atOnce, batch.kvHeads() - first);
-      scoresShape[0] = maskShape[0] = int64_t(count) * batch.groupSize();
-      scoreAndAttend(call.verdict, context, HeadSlice(args, first, count).args,
-                     scores, mask, tiles);
-    }
-  });
+  GatheredTiles tiles = allocateTiles(call, problem, args, atOnce);
+  takeTurns(call, args, atOnce,
+            [&](const SparseAttnContext &context,
+                const SparseAttnPagedPrefillArgs &turn) {
+              scoresShape[0] = maskShape[0] = turn.batch.q->shape[1];
+              scoreAndAttend(call.verdict, context, turn, scores, mask, tiles);
+            });
 }
 
-static void executePrefill(Call &call, const SparseAttnPagedPrefillArgs &args) {
-  PrefillProblem problem = bindPrefill(call, args);
-  if (call.verdict.failed())
-    return;
-  if (args.has_policy && needsScores(args.policy))
-    return executeWithScores(call, problem, args);
+static void attend(Call &call, PrefillProblem problem,
+                   const SparseAttnPagedPrefillArgs &args) {
   const Batch &batch = problem.batch;
   Lengths &lengths = problem.lengths;
-  problem.tiles = allocateTiles(call, problem, batch.kvHeads());
-  problem.tiles.admit(lengths, batch);
+  problem.tiles = allocateTiles(call, problem, args, batch.kvHeads());
+  problem.tiles.admit(lengths);
   problem.plan = call.allocatePlan(
       lengths.requests, rowCapacity(call, batch, lengths),
       problem.tiles.isPresent ? keyBlockCapacity(call, batch, lengths) : 0);
   call.run(problem, lengths, lastPageOf(batch.pages()));
+}
+
+static void executePrefill(Call &call, SparseAttnPagedPrefillArgs args) {
+  PrefillProblem problem = bindPrefill(call, args);
+  if (call.verdict.failed())
+    return;
+  args.variant = problem.variant;
+  if (args.has_policy && needsScores(args.policy))
+    return executeWithScores(call, problem, args);
+  int atOnce = kvHeadsToGather(call, problem, args);
+  if (atOnce == problem.batch.kvHeads())
+    return attend(call, problem, args);
+  takeTurns(call, args, atOnce,
+            [&](const SparseAttnContext &context,
+                const SparseAttnPagedPrefillArgs &turn) {
+              Call own(call.verdict, context);
+              attend(own, bindPrefill(own, turn), turn);
+            });
 }
 
 SparseAttnStatus sparseAttnStemScores(const SparseAttnContext *context,

@@ -60,10 +60,11 @@ struct GatheredTiles {
   /// [KV heads, blocks, keys], if each key has a scale.
   View<float, 3> keyScales;
   bool isPresent = false;
+  /// A request with fewer is read in place.
+  int leastQueries = 0;
 
-  /// A request whose heads of a group fit one task reads each key only once.
-  void admit(Lengths &lengths, const Batch &batch) const {
-    lengths.leastGatheredQueries = kBlockSize / batch.groupSize() + 1;
+  void admit(Lengths &lengths) const {
+    lengths.leastGatheredQueries = leastQueries;
     lengths.gatheredCapacity = blocks.size[1];
   }
 };

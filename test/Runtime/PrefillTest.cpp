@@ -211,6 +211,29 @@ TEST_P(PrefillTest, HeadsTakeTurnsAtLargeScores) {
   EXPECT_LT(workspace, size_t(1800) * 6 * 65536 * sizeof(uint16_t));
 }
 
+/// Only the first request is worth gathering, and the empty ones make room for
+/// enough tasks. The heads take turns in twos.
+TEST_P(PrefillTest, HeadsTakeTurnsAtGathering) {
+  if (GetParam() != SparseAttnPrefillGathered)
+    GTEST_SKIP() << "this variant gathers nothing";
+  Random random(9);
+  BatchShape shape = {{{1400, 1400}, {200, 300}}, kBF16, 144, 3, 64};
+  shape.requests.resize(100, {0, 0});
+  TestBatch batch(shape, random);
+  for (int heads : {1, 3, 144}) {
+    Tensor mask(kU8, {100, heads, 11, 11});
+    for (int request = 0; request < 2; ++request)
+      for (int head = 0; head < heads; ++head)
+        for (int row = 0; row < 11; ++row)
+          mask.set({request, head, row, (head + request) % (row + 1)}, 1);
+    auto attend = [&](SparseAttnPrefillVariant variant) {
+      return Prefill({device(), variant}, batch, mask).run().out.values();
+    };
+    EXPECT_TRUE(attend(GetParam()) == attend(SparseAttnPrefillInPlace))
+        << heads;
+  }
+}
+
 TEST_P(PrefillTest, BitsDependOnNeitherPagesNorOtherRequests) {
   Random random(6);
   TestBatch all({{{70, 70}, {150, 700}, {9, 300}}}, random);

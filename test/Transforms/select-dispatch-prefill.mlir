@@ -1,12 +1,25 @@
 // RUN: sparse-opt %s --sparse-attn-select-dispatch --split-input-file --verify-diagnostics
 
-!q = tensor<?x32x128xbf16>
+!q = tensor<4096x32x128xbf16>
 !cache = tensor<?x8x16x128xbf16>
-func.func @whole_bands(%q: !q, %kv: !cache, %tables: tensor<?x?xi32>, %lens: tensor<?xi32>,
+func.func @whole_bands(%q: !q, %kv: !cache, %tables: tensor<1x1024xi32>, %lens: tensor<?xi32>,
     %scale: tensor<1xf32>) -> !q {
-  // expected-remark @below {{variant 'in_place': the pages suit the copy engine}}
+  // expected-remark @below {{variant 'in_place': too few queries}}
   %out = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
-      batch(%tables, %lens, %lens : tensor<?x?xi32>, tensor<?xi32>, tensor<?xi32>)
+      batch(%tables, %lens, %lens : tensor<1x1024xi32>, tensor<?xi32>, tensor<?xi32>)
+      -> !q
+  return %out : !q
+}
+
+// -----
+
+!q = tensor<4097x32x128xbf16>
+!cache = tensor<?x8x16x128xbf16>
+func.func @whole_bands_read_often(%q: !q, %kv: !cache, %tables: tensor<1x1024xi32>, %lens: tensor<?xi32>,
+    %scale: tensor<1xf32>) -> !q {
+  // expected-remark @below {{variant 'gathered': many queries}}
+  %out = sparse_attn.paged_prefill qkv(%q, %kv, %kv : !q, !cache, !cache)
+      batch(%tables, %lens, %lens : tensor<1x1024xi32>, tensor<?xi32>, tensor<?xi32>)
       -> !q
   return %out : !q
 }

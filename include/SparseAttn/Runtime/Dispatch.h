@@ -12,7 +12,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
 namespace sparse_attn {
 
@@ -73,36 +72,45 @@ struct PrefillChoice {
   const char *reason;
 };
 
+/// Whether the copy engine can read the pages in place. Tiles then save only a
+/// little, mostly in power.
+inline bool suitsCopyEngine(const SparseAttnBatch &batch) {
+  return !sameType(batch.k_cache->dtype, kE4M3) &&
+         batch.k_cache->shape[2] % 8 == 0;
+}
+
+/// The queries of a request from which its tiles repay their making.
+inline double queriesWorthGathering(const SparseAttnPagedPrefillArgs &args) {
+  const SparseAttnBatch &batch = args.batch;
+  const int64_t *cache = batch.k_cache->shape;
+  double keys =
+      std::min(double(batch.block_tables->shape[1]) * double(cache[2]),
+               double(batch.max_seqlen_k));
+  // A selection that only the device knows counts as a quarter.
+  double share = 1;
+  if (args.mask || (args.has_policy && needsScores(args.policy)))
+    share = 0.25;
+  else if (args.has_policy)
+    share = std::min(1.0, double(usualKept(args.policy, batch.block_size)) *
+                              batch.block_size / keys);
+  double reads = suitsCopyEngine(batch) ? 128 : 4;
+  return reads * kBlockSize * double(cache[1]) / double(batch.q->shape[1]) /
+         share;
+}
+
 /// `args` must have passed their checks.
 inline PrefillChoice
 choosePrefillVariant(const SparseAttnPagedPrefillArgs &args) {
   const SparseAttnBatch &batch = args.batch;
   const int64_t *q = batch.q->shape, *cache = batch.k_cache->shape;
   const int64_t *tables = batch.block_tables->shape;
-  // One copy of the copy engine brings this many rows, if they are whole bands.
-  int64_t boxRows = cache[2] == kDynamic ? 1 : std::gcd(cache[2], kBlockSize);
-  bool isCopied = !sameType(batch.k_cache->dtype, kE4M3) && boxRows >= 8;
-  if (isCopied && cache[3] != kDynamic && boxRows * cache[3] >= 2048)
-    return {SparseAttnPrefillInPlace, "the pages suit the copy engine"};
-  if (std::min({q[0], q[1], cache[1], cache[2], cache[3], tables[0],
-                tables[1]}) == kDynamic)
+  if (std::min({q[0], q[1], cache[1], cache[2], tables[0], tables[1]}) ==
+      kDynamic)
     return {SparseAttnPrefillAuto, "the sizes are dynamic"};
-
-  // How often the largest request can read each of its blocks. A selection that
-  // only the device knows counts as a quarter.
-  double reads = double(std::min(q[0] - tables[0] + 1, batch.max_seqlen_q)) *
-                 double(q[1]) / double(cache[1]) / kBlockSize;
-  double keys = std::min(double(tables[1]) * double(cache[2]),
-                         double(batch.max_seqlen_k));
-  if (args.mask || (args.has_policy && needsScores(args.policy)))
-    reads /= 4;
-  else if (args.has_policy)
-    reads *= std::min(1.0, double(usualKept(args.policy, batch.block_size)) *
-                               batch.block_size / keys);
-  if (reads <= (isCopied ? 128 : 4))
-    return {SparseAttnPrefillInPlace, "too few queries read each key"};
-  return {SparseAttnPrefillGathered,
-          "many queries read each key, from pages that are slow to read"};
+  if (double(std::min(q[0] - tables[0] + 1, batch.max_seqlen_q)) >
+      queriesWorthGathering(args))
+    return {SparseAttnPrefillGathered, "many queries read each key"};
+  return {SparseAttnPrefillInPlace, "too few queries read each key"};
 }
 
 /// The keys that one pass may leave to a block. The fewest take it about as

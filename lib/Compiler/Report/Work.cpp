@@ -91,7 +91,7 @@ Work reporting::countWork(RuntimeOp op,
   Tally tally = count(op, policy.value_or(dense), workload);
   auto channels = double(workload.heads * workload.headSize);
   double tokenBytes = 2.0 * double(workload.kvHeads * workload.headSize) *
-                      (getInput(op, "k_scale") ? 1 : sizeof(Half));
+                      (getInput(op, "k_scale") ? 1 : double(sizeof(Half)));
   double scoringFlops =
       2 * kStemStride * channels * double(tally.visible.offered);
   if (isAttention) {
