@@ -165,7 +165,7 @@ static bool gathers(const Call &call, const PrefillProblem &problem) {
 
 /// Tiles that save only a little get little memory: the KV heads take turns, as
 /// long as a turn has this many tasks.
-static constexpr int kTasksEachTurn = 8192;
+static constexpr int64_t kTasksEachTurn = 8192;
 
 static int kvHeadsToGather(Call &call, const PrefillProblem &problem,
                            const SparseAttnPagedPrefillArgs &args) {
@@ -174,7 +174,7 @@ static int kvHeadsToGather(Call &call, const PrefillProblem &problem,
   if (!gathers(call, problem) || !suitsCopyEngine(args.batch) || tasks == 0)
     return batch.kvHeads();
   return int(
-      std::min<int64_t>((kTasksEachTurn - 1) / tasks + 1, batch.kvHeads()));
+      std::min<int64_t>(ceilDiv(kTasksEachTurn, int(tasks)), batch.kvHeads()));
 }
 
 /// With room for `kvHeads`, if the variant needs them.
