@@ -11,7 +11,7 @@ namespace sparse_attn {
 using namespace mlir;
 using namespace sparse_attn;
 
-/// A choice that waits for dynamic sizes seldom gathers a 16-bit cache.
+/// With dynamic sizes, only an e4m3 cache is gathered at nearly every length.
 static bool mayGather(PagedPrefillOp op) {
   if (std::optional<PrefillVariant> variant = op.getVariant())
     return variant == PrefillVariant::Gathered;
