@@ -88,10 +88,10 @@ public:
                    +task.lastTile);
     }
     auto whole = uint8_t(firstKey <= task.lastWholeTile ? kept : 0);
-    bool isPlain = !task.isShaped && !problem.batch.kScale.isPerToken;
+    bool needsOnlyScale = !task.isShaped && !problem.batch.kScale.isPerToken;
     bool isSloped = problem.alibiSlopes && problem.causal &&
                     problem.softcap == 0 && !problem.batch.kScale.isPerToken;
-    return {firstKey, kept, whole, uint8_t(isPlain ? whole : 0),
+    return {firstKey, kept, whole, uint8_t(needsOnlyScale ? whole : 0),
             uint8_t(isSloped ? whole : 0)};
   }
 

@@ -14,7 +14,8 @@ inline int64_t mostTasks(const PrefillProblem &problem) {
 /// These two also make the plan, unless it is prepared.
 void launchHopper(Launcher &launcher, const PrefillProblem &problem,
                   bool validate);
-void launchPortable(Launcher &launcher, const PrefillProblem &problem);
+void launchPortable(Launcher &launcher, const PrefillProblem &problem,
+                    bool validate);
 
 void launchGather(Launcher &launcher, const PrefillProblem &problem);
 

@@ -116,7 +116,7 @@ template <typename Element, bool MayBeShaped = true, int N>
 SPARSE_ATTN_DEVICE void
 finishLogits(float (&logits)[N], const PrefillProblem &problem,
              const Task &task, int index, Visit visit, const float *keyScales) {
-  if (visit.plain >> index & 1) [[likely]]
+  if (visit.finished >> index & 1) [[likely]]
     return;
   if (MayBeShaped && !kIsE4M3<Element> && visit.sloped >> index & 1)
     return shape<Element, /*IsSloped=*/true>(logits, problem, task, index,

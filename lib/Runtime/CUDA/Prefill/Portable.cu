@@ -6,10 +6,9 @@
 //===----------------------------------------------------------------------===//
 
 #include "CUDA/Prefill/Epilogue.cuh"
-#include "CUDA/Prefill/Kernels.h"
 #include "CUDA/Prefill/Logits.cuh"
 #include "CUDA/Prefill/Reserve.cuh"
-#include "CUDA/Prefill/Scheduler.cuh"
+#include "CUDA/Prefill/SmallCall.cuh"
 
 using namespace sparse_attn;
 using namespace sparse_attn::gpu;
@@ -17,15 +16,16 @@ using namespace sparse_attn::gpu::prefill;
 
 namespace {
 
-/// `IsPlain` leaves out widening and shaping, which would cost it registers.
-template <typename Element, int HeadSize, int Keys, bool IsPlain>
+/// `IsLean` leaves out widening and shaping, which would cost it registers.
+/// A small call gives a block one of the `Parts` of a task, for the same bits.
+template <typename Element, int HeadSize, int Keys, bool IsLean, int Parts = 1>
 class PortableAttention {
 public:
   /// Two slices to a warp halve the reads of shared memory, if their sums fit.
-  static constexpr int kOwnSlices = HeadSize == 256 ? 1 : 2;
-  static constexpr int kWarps = kSlices / kOwnSlices,
+  static constexpr int kOwnSlices = HeadSize == 256 || Parts > 1 ? 1 : 2;
+  static constexpr int kWarps = kSlices / Parts / kOwnSlices,
                        kThreads = kWarps * kWarpSize;
-  static constexpr int kKeys = Keys;
+  static constexpr int kKeys = Keys, kParts = Parts;
   static constexpr int kRowBytes = HeadSize * sizeof(Element);
 
   struct Storage {
@@ -54,7 +54,8 @@ public:
 private:
   using Weigher = Softmax<Element, kKeys / 2>;
   static constexpr int kOwnRows = kOwnSlices * mma::kRows;
-  /// A tile's rows are loaded by this many warps, eight or more each.
+  /// A tile's rows are loaded by this many warps, eight or more each. Any
+  /// others start their products meanwhile, which puts them out of step.
   static constexpr int kLoadWarps = 4, kLoadRows = kKeys / kLoadWarps;
 
   SPARSE_ATTN_DEVICE void attendTiles() {
@@ -79,21 +80,21 @@ private:
       multiplyRows<Element, kOwnSlices>(logits, storage.q, firstRow, storage.k);
 #pragma unroll
       for (int s = 0; s < kOwnSlices; ++s)
-        finishLogits<Element, !IsPlain>(
-            logits[s], problem, task, firstSlice + s, visit, storage.keyScales);
+        finishLogits<Element, !IsLean>(logits[s], problem, task, firstSlice + s,
+                                       visit, storage.keyScales);
 
-      slot = next.get(problem, task);
-      share(storage.v);
-      if (!isLast)
-        loadKeys(slot);
       typename Weigher::Weights weights[kOwnSlices];
 #pragma unroll
       for (int s = 0; s < kOwnSlices; ++s) {
         float scale = problem.scale * kLog2E;
-        Weigher softmax(IsPlain ? float2{scale, scale}
-                                : softmaxScales(task, firstSlice + s));
+        Weigher softmax(IsLean ? float2{scale, scale}
+                               : softmaxScales(task, firstSlice + s));
         softmax.template advance<0>(logits[s], weights[s], sums[s], [] {});
       }
+      slot = next.get(problem, task);
+      share(storage.v);
+      if (!isLast)
+        loadKeys(slot);
       mix(weights);
 #pragma unroll
       for (int s = 0; s < kOwnSlices; ++s)
@@ -109,7 +110,7 @@ private:
   }
 
   SPARSE_ATTN_DEVICE FloatType cacheType() const {
-    return IsPlain ? FloatType::F16 : batch.cacheType;
+    return IsLean ? FloatType::F16 : batch.cacheType;
   }
 
   SPARSE_ATTN_DEVICE bool loads() const {
@@ -131,7 +132,7 @@ private:
 
   SPARSE_ATTN_DEVICE void loadKeys(Batch::Slot slot) const {
     load(storage.k, batch.k, slot);
-    if (!IsPlain && batch.kScale.isPerToken && loads() && laneId() < kLoadRows)
+    if (!IsLean && batch.kScale.isPerToken && loads() && laneId() < kLoadRows)
       copyKeyScale(&storage.keyScales[warp * kLoadRows + laneId()], batch, slot,
                    task.kvHead);
   }
@@ -168,7 +169,8 @@ private:
   const Batch &batch;
   Storage &storage;
   Task &task;
-  const int warp = warpId(), firstSlice = warp * kOwnSlices;
+  const int warp = warpId(),
+            firstSlice = (int(blockIdx.x % Parts) * kWarps + warp) * kOwnSlices;
   RowSums<HeadSize> sums[kOwnSlices];
 };
 
@@ -190,39 +192,83 @@ static __global__ __launch_bounds__(Attention::kThreads) void portableKernel(
     Attention(problem, storage).run();
 }
 
+/// The same with no plan ahead of it. The blocks after the first `wave` go in
+/// reverse, so that the longest tasks share a multiprocessor with the shortest.
 template <typename Attention>
-static void launchWith(Launcher &launcher, const PrefillProblem &problem) {
-  // Padding needs a block even if there is no room for a task.
-  launcher.launch<portableKernel<Attention>>(
-      {std::max<int64_t>(mostTasks(problem), 1), Attention::kThreads,
-       sizeof(typename Attention::Storage)},
-      problem);
+static __global__ __launch_bounds__(Attention::kThreads) void smallKernel(
+    const __grid_constant__ PrefillProblem problem, bool isPlain,
+    unsigned wave) {
+  extern __shared__ __align__(1024) char shared[];
+  auto &storage = *reinterpret_cast<typename Attention::Storage *>(shared);
+  static_assert(sizeof(OwnPlan) <= sizeof(storage.k));
+  auto &own = reinterpret_cast<OwnPlan &>(storage.k);
+  unsigned item =
+      blockIdx.x < wave ? blockIdx.x : gridDim.x - 1 + wave - blockIdx.x;
+  int number = int(item / Attention::kParts);
+  awaitInputs();
+  bool isDescribed = false, isTaken = false;
+  if (warpId() == 0 && isPlain) {
+    isDescribed = planInLanes<Attention::kKeys>(problem, [&](auto describe) {
+      isTaken = !describe(number, storage.task);
+    });
+  } else if (warpId() == 1) {
+    own.make(problem);
+    fillPadding(problem, own.header);
+  }
+  if (!__syncthreads_or(isDescribed) && warpId() == 0)
+    isTaken = !describeTask<Attention::kKeys, 2 * Attention::kRowBytes>(
+        problem, own.get(problem), number, storage.task);
+  if (!__syncthreads_or(isTaken) && storage.task.tiles >= 0)
+    Attention(problem, storage).run();
 }
 
-void prefill::launchPortable(Launcher &launcher,
-                             const PrefillProblem &problem) {
+/// Padding needs a block even if there is no room for a task.
+template <typename Attention>
+static Grid gridFor(const PrefillProblem &problem) {
+  return {std::max<int64_t>(mostTasks(problem), 1) * Attention::kParts,
+          Attention::kThreads, sizeof(typename Attention::Storage)};
+}
+
+template <typename Element, int HeadSize, int Keys, bool IsLean>
+static void launchWith(Launcher &launcher, const PrefillProblem &problem,
+                       bool validate) {
+  if constexpr (IsLean && HeadSize < 256) {
+    using Halved = PortableAttention<Element, HeadSize, Keys, IsLean, 2>;
+    int wave = launcher.getMultiprocessors();
+    if (OwnPlan::suits(problem, validate, 2 * wave))
+      return launcher.launch<smallKernel<Halved>>(gridFor<Halved>(problem),
+                                                  problem, problem.isPlain(),
+                                                  unsigned(wave & -2));
+  }
+  using Whole = PortableAttention<Element, HeadSize, Keys, IsLean>;
   if (!problem.isPrepared)
     launcher.makePlan(problem.lengths, problem.plan);
-  bool isPlain = problem.batch.cacheType != FloatType::E4M3 &&
-                 problem.scale > 0 && !problem.shapesLogits();
+  launcher.launch<portableKernel<Whole>>(gridFor<Whole>(problem), problem);
+}
+
+void prefill::launchPortable(Launcher &launcher, const PrefillProblem &problem,
+                             bool validate) {
+  bool isLean = problem.batch.cacheType != FloatType::E4M3 &&
+                problem.scale > 0 && !problem.shapesLogits();
   withHalfType(problem.outType, [&](auto element) {
     withHeadSize(problem.batch.headSize(), [&](auto size) {
       using Element = decltype(element);
       constexpr int kKeys = size == 256 ? 32 : 64;
       using Usual = PortableAttention<Element, size, kKeys, true>;
       static_assert(sizeof(typename Usual::Storage) <= kPortableSharedBytes);
-      if (!isPlain)
-        return launchWith<PortableAttention<Element, size, kKeys, false>>(
-            launcher, problem);
+      if (!isLean)
+        return launchWith<Element, size, kKeys, false>(launcher, problem,
+                                                       validate);
       // Larger tiles share out what each costs, where registers are left for
       // them.
       if constexpr (size != 128) {
         using Larger = PortableAttention<Element, size, 2 * kKeys, true>;
         if (2 * kKeys <= problem.blockSize.value &&
             int(sizeof(typename Larger::Storage)) <= launcher.getSharedLimit())
-          return launchWith<Larger>(launcher, problem);
+          return launchWith<Element, size, 2 * kKeys, true>(launcher, problem,
+                                                            validate);
       }
-      launchWith<Usual>(launcher, problem);
+      launchWith<Element, size, kKeys, true>(launcher, problem, validate);
     });
   });
 }

@@ -37,6 +37,6 @@ Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
   if (launcher.isHopper() && problem.variant != SparseAttnPrefillPortable)
     launchHopper(launcher, problem, context.validate);
   else
-    launchPortable(launcher, problem);
+    launchPortable(launcher, problem, context.validate);
   return launcher.finish(problem.plan);
 }

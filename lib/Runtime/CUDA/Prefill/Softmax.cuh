@@ -56,7 +56,6 @@ public:
   using Logits = float[N];
   using Weights = uint32_t[N / 2];
 
-  Softmax() = default;
   /// Logits are multiplied by `scales`, which must be positive.
   SPARSE_ATTN_DEVICE explicit Softmax(float2 scales)
       : scale{scales.x, scales.y} {}

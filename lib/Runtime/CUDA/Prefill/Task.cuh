@@ -46,8 +46,8 @@ struct alignas(8) Visit {
   int firstKey;
   /// The slice selected it; it sees all of it too; and its products are logits
   /// but for their row's scale.
-  uint8_t kept, whole, plain;
-  /// It is whole, and only causal ALiBi keeps it from being plain.
+  uint8_t kept, whole, finished;
+  /// It is whole, and only causal ALiBi keeps it from being finished.
   uint8_t sloped;
 };
 

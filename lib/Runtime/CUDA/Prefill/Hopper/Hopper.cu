@@ -106,10 +106,7 @@ void prefill::launchHopper(Launcher &launcher, const PrefillProblem &problem,
   Params params = {};
   params.problem = problem;
   params.standsAlone =
-      !validate && !problem.tiles.isPresent && !problem.isPrepared &&
-      mostTasks(problem) <=
-          std::min(2 * launcher.getMultiprocessors(), +OwnPlan::kRows) &&
-      problem.lengths.requests <= OwnPlan::kRequests;
+      OwnPlan::suits(problem, validate, 2 * launcher.getMultiprocessors());
   params.isQuick = params.standsAlone && problem.isPlain();
   if (!params.standsAlone && !problem.isPrepared)
     launcher.makePlan(problem.lengths, problem.plan);

@@ -3,9 +3,7 @@
 #ifndef SPARSEATTN_LIB_RUNTIME_CUDA_PREFILL_HOPPER_SCHEDULE_CUH
 #define SPARSEATTN_LIB_RUNTIME_CUDA_PREFILL_HOPPER_SCHEDULE_CUH
 
-#include "CUDA/Plan.cuh"
 #include "CUDA/Prefill/Hopper/Storage.cuh"
-#include "CUDA/Prefill/Scheduler.cuh"
 
 namespace sparse_attn::gpu::prefill {
 
@@ -52,46 +50,18 @@ SPARSE_ATTN_DEVICE void handOutTasks(const Params &params, Storage &storage,
   }
 }
 
-/// A short call spends much of its time on the instructions before its first
-/// tile, which are all cache misses. So a plain one keeps a request in each
-/// lane, and waits for no plan. Returns false, with nothing done, if a request
-/// is bad.
-template <typename Storage>
-SPARSE_ATTN_DEVICE bool scheduleQuickly(const Params &params,
-                                        Storage &storage) {
-  const PrefillProblem problem = params.problem.knownToBePlain();
-  Request own;
-  if (laneId() < problem.lengths.requests)
-    own = problem.lengths.load(laneId());
-  if (__any_sync(kAllLanes, own.bad))
-    return false;
-  int ownRows = ceilDiv(own.queries, kBlockSize), rows = warpSum(ownRows);
-  own.firstRow = warpSumBefore(ownRows);
-  handOutTasks(params, storage, [&](int number, Task &task) {
-    if (number >= rows * problem.batch.heads())
-      return describeEnd(task);
-    TaskPlace place = TaskPlace::inOneSection(problem, rows, number);
-    int index = __popc(
-        __ballot_sync(kAllLanes, own.firstRow + ownRows <= place.packedRow));
-    Request request;
-    for (int Request::*field :
-         {&Request::firstQuery, &Request::queries, &Request::keys,
-          &Request::position, &Request::firstRow})
-      request.*field = __shfl_sync(kAllLanes, own.*field, index);
-    return describeTask<Storage::kKeys>(problem, index, request, place, task);
-  });
-  return true;
-}
-
 template <typename Storage>
 SPARSE_ATTN_DEVICE void schedule(const Params &params, Storage &storage) {
+  auto handOut = [&](auto describe) {
+    handOutTasks(params, storage, describe);
+  };
   if constexpr (!Storage::kIsFp8)
-    if (params.isQuick && scheduleQuickly(params, storage))
+    if (params.isQuick && planInLanes<Storage::kKeys>(params.problem, handOut))
       return;
   if (params.standsAlone)
     storage.demand.awaitFull(0);
   Plan plan = params.planOr(storage.ownPlan);
-  handOutTasks(params, storage, [&](int number, Task &task) {
+  handOut([&](int number, Task &task) {
     return describeTask<Storage::kKeys, 2 * Storage::kRowBytes>(
         params.problem, plan, number, task);
   });
@@ -102,7 +72,7 @@ template <typename Storage>
 SPARSE_ATTN_DEVICE void planAndPad(const Params &params, Storage &storage) {
   Plan plan = params.planOr(storage.ownPlan);
   if (params.standsAlone) {
-    planWith<kWarpSize>(params.problem.lengths, plan, [](const Fault &) {});
+    storage.ownPlan.make(params.problem);
     storage.demand.publish(0);
   }
   fillPadding(params.problem, *plan.header);

@@ -4,6 +4,7 @@
 #define SPARSEATTN_LIB_RUNTIME_CUDA_PREFILL_HOPPER_STORAGE_CUH
 
 #include "CUDA/Prefill/Epilogue.cuh"
+#include "CUDA/Prefill/SmallCall.cuh"
 #include "CUDA/Wgmma.cuh"
 
 namespace sparse_attn::gpu::prefill {
@@ -19,16 +20,6 @@ struct CacheMap {
   int pageStep, headStep;
 };
 
-/// A small call needs no counter, and each block plans for itself. That saves a
-/// launch.
-struct OwnPlan {
-  static constexpr int kRows = 288, kRequests = kWarpSize;
-
-  PlanHeader header;
-  Request requests[kRequests];
-  int rowOwners[kRows];
-};
-
 struct Params {
   CacheMap k, v;
   PrefillProblem problem;
@@ -40,9 +31,7 @@ struct Params {
   bool isQuick;
 
   SPARSE_ATTN_DEVICE Plan planOr(OwnPlan &own) const {
-    return standsAlone ? Plan{&own.header, own.requests, own.rowOwners, nullptr,
-                              problem.plan.rowCapacity}
-                       : problem.plan;
+    return standsAlone ? own.get(problem) : problem.plan;
   }
 };
 
