@@ -234,11 +234,12 @@ static void launchWith(Launcher &launcher, const PrefillProblem &problem,
                        bool validate) {
   if constexpr (IsLean && HeadSize < 256) {
     using Halved = PortableAttention<Element, HeadSize, Keys, IsLean, 2>;
-    int wave = launcher.getMultiprocessors();
+    Grid grid = gridFor<Halved>(problem);
+    int wave = launcher.getMultiprocessors() & -2;
     if (OwnPlan::suits(problem, validate, 2 * wave))
-      return launcher.launch<smallKernel<Halved>>(gridFor<Halved>(problem),
-                                                  problem, problem.isPlain(),
-                                                  unsigned(wave & -2));
+      return launcher.launch<smallKernel<Halved>>(
+          grid, problem, problem.isPlain(),
+          unsigned(grid.blocks <= 2 * wave ? wave : grid.blocks));
   }
   using Whole = PortableAttention<Element, HeadSize, Keys, IsLean>;
   if (!problem.isPrepared)
