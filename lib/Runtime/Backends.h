@@ -13,7 +13,9 @@
 
 #include "CacheProblems.h"
 #include "DecodeProblems.h"
+#include "IndexerProblems.h"
 #include "ListProblem.h"
+#include "MlaProblem.h"
 #include "PrefillProblems.h"
 #include "SparseAttn/Runtime/Checks.h"
 #include "TopKProblem.h"
@@ -31,6 +33,10 @@ Fault run(const SparseAttnContext &context, const ListProblem &problem);
 Fault run(const SparseAttnContext &context, const GatherProblem &problem);
 Fault run(const SparseAttnContext &context, const AppendProblem &problem);
 Fault run(const SparseAttnContext &context, const CompactProblem &problem);
+Fault run(const SparseAttnContext &context, const MapSlotsProblem &problem);
+Fault run(const SparseAttnContext &context, const RangesProblem &problem);
+Fault run(const SparseAttnContext &context, const IndexerProblem &problem);
+Fault run(const SparseAttnContext &context, const MlaProblem &problem);
 } // namespace sparse_attn::cpu
 
 namespace sparse_attn::gpu {
@@ -57,6 +63,10 @@ Fault run(Verdict &verdict, const SparseAttnContext &context,
           const AppendProblem &problem);
 Fault run(Verdict &verdict, const SparseAttnContext &context,
           const CompactProblem &problem);
+Fault run(Verdict &verdict, const SparseAttnContext &context, const MapSlotsProblem &problem);
+Fault run(Verdict &verdict, const SparseAttnContext &context, const RangesProblem &problem);
+Fault run(Verdict &verdict, const SparseAttnContext &context, const IndexerProblem &problem);
+Fault run(Verdict &verdict, const SparseAttnContext &context, const MlaProblem &problem);
 } // namespace sparse_attn::gpu
 
 #endif // SPARSEATTN_LIB_RUNTIME_BACKENDS_H

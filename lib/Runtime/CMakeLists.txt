@@ -12,6 +12,7 @@ target_include_directories(SparseAttnHeaders SYSTEM INTERFACE
 add_library(SparseAttnRules STATIC
   Checks/Cache.cpp
   Checks/Decode.cpp
+  Checks/Dsa.cpp
   Checks/Lists.cpp
   Checks/Operand.cpp
   Checks/Prefill.cpp
@@ -27,6 +28,8 @@ set(cpu_kernels
   CPU/Attention.cpp
   CPU/Cache.cpp
   CPU/Decode.cpp
+  CPU/Indexer.cpp
+  CPU/Mla.cpp
   CPU/Prefill.cpp
   CPU/Scores.cpp
   CPU/Select.cpp
@@ -43,6 +46,8 @@ add_library(SparseAttnRuntimeStatic STATIC
   DecodeOps.cpp
   Entry.cpp
   Faults.cpp
+  IndexerOps.cpp
+  MlaOps.cpp
   PrefillOps.cpp
   TopKOps.cpp
   CPU/Team.cpp
@@ -59,15 +64,19 @@ if(SPARSE_ATTN_CUDA)
     CUDA/Decode/Decode.cu
     CUDA/Decode/MergeStates.cu
     CUDA/Decode/Quest.cu
+    CUDA/Indexer/Indexer.cu
     CUDA/Launch.cpp
+    CUDA/Mla/Mla.cu
     CUDA/Plan.cu
     CUDA/Prefill/Portable.cu
     CUDA/Prefill/Prefill.cu
     CUDA/Scores/Scores.cu
     CUDA/Select/List.cu
     CUDA/Select/Select.cu
+    CUDA/TopK/MapSlots.cu
     CUDA/TopK/TopK.cu)
-  add_library(SparseAttnHopperKernels OBJECT CUDA/Prefill/Hopper/Hopper.cu)
+  add_library(SparseAttnHopperKernels OBJECT
+    CUDA/Mla/Wide.cu CUDA/Prefill/Hopper/Hopper.cu)
   set_target_properties(SparseAttnHopperKernels PROPERTIES
     CUDA_ARCHITECTURES 90a-real)
   target_include_directories(SparseAttnHopperKernels PRIVATE .)

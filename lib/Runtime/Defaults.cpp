@@ -82,6 +82,35 @@ SparseAttnTopKPrefillArgs sparseAttnTopKPrefillDefaults() {
   return withRows<SparseAttnTopKPrefillArgs>();
 }
 
+SparseAttnMapSlotsArgs sparseAttnMapSlotsDefaults() {
+  auto args = tagged<SparseAttnMapSlotsArgs>();
+  args.next_n = 1;
+  return args;
+}
+
+SparseAttnCausalRangesArgs sparseAttnCausalRangesDefaults() {
+  return tagged<SparseAttnCausalRangesArgs>();
+}
+
+SparseAttnIndexerScoresArgs sparseAttnIndexerScoresDefaults() {
+  auto args = tagged<SparseAttnIndexerScoresArgs>();
+  args.indexer.max_seqlen_k = SPARSE_ATTN_NO_BOUND;
+  return args;
+}
+
+SparseAttnIndexerTopKArgs sparseAttnIndexerTopKDefaults() {
+  auto args = withRows<SparseAttnIndexerTopKArgs>();
+  args.indexer.max_seqlen_k = SPARSE_ATTN_NO_BOUND;
+  args.max_score_bytes = kDefaultMaxScoreBytes;
+  return args;
+}
+
+SparseAttnSparseMlaArgs sparseAttnSparseMlaDefaults() {
+  auto args = tagged<SparseAttnSparseMlaArgs>();
+  args.scale = NAN;
+  return args;
+}
+
 SparseAttnPagedDecodeArgs sparseAttnPagedDecodeDefaults() {
   auto args = withBatch<SparseAttnPagedDecodeArgs>();
   args.usual_blocks = SPARSE_ATTN_NO_BOUND;

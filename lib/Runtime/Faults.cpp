@@ -66,6 +66,12 @@ void Call::refuse(const Fault &fault, const Lengths &lengths, Limit lastPage) {
                  "rows of 'block_tables') and not negative, but is %" PRId64,
                  fault.request, lengths.requests, fault.value);
     return;
+  case Fault::Slot:
+    verdict.fail(SparseAttnBadData,
+                 "token %d: its 'indices' must be below %" PRId64
+                 " (the slots of 'pool'), but one is %" PRId64,
+                 fault.request, lastPage.value + 1, fault.value);
+    return;
   case Fault::Poisoned:
     verdict.fail(SparseAttnBadData,
                  "request %d: an earlier op met bad data and poisoned its "

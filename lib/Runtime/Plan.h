@@ -33,6 +33,7 @@ struct Fault {
     KeptToken,
     DestinationPage,
     SharedPage,
+    Slot,
   };
 
   Kind kind = None;

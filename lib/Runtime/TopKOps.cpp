@@ -1,41 +1,49 @@
 //===- TopKOps.cpp - Top-k per row in the C ABI ---------------------------===//
 
-#include "Call.h"
+#include "Ranking.h"
 
 using namespace sparse_attn;
+
+static void bindTables(Call &call, const char *name, const DLTensor &tables,
+                       int pageSize, SlotMap &map) {
+  map.tables = call.indices(name, &tables);
+  map.pageSize = pageSize;
+  map.requests = int(tables.shape[0]);
+  map.tablePages = int(tables.shape[1]);
+  map.lastPage = int((int64_t(INT32_MAX) + 1) / pageSize - 1);
+}
+
+void sparse_attn::bindRanking(Call &call, const SparseAttnTopKRows &args,
+                              TopKProblem &problem, const char *tablesName) {
+  problem.indices = call.view<int32_t, 2>("indices", args.indices);
+  problem.anyOrder = args.any_order;
+  problem.variant = args.variant;
+  problem.maxSeqlen = args.max_seqlen;
+  problem.maxClusterSize = args.max_cluster_size;
+  if (args.block_tables)
+    bindTables(call, tablesName, *args.block_tables, args.page_size, problem.map);
+  if (args.propagate_poison)
+    problem.map.poison = kPoisonedIndex;
+  call.limitCount("rows", problem.indices.size[0]);
+}
 
 /// Completes a problem whose ranges are set, and runs it.
 static void rankRows(Call &call, const SparseAttnTopKRows &args,
                      TopKProblem &problem) {
   problem.logits =
       call.view<const char, 2>("logits", args.logits, /*alignedRows=*/false);
-  problem.indices = call.view<int32_t, 2>("indices", args.indices);
+  bindRanking(call, args, problem, "block_tables");
   problem.values =
       call.view<char, 2>("values", args.values, /*alignedRows=*/false);
   problem.type = floatTypeOf(*args.logits);
   problem.hasPlainRanges = problem.nextN == 1 && problem.ends.rowStride == 1 &&
                            problem.starts.type == IndexView::Type::I32 &&
                            problem.ends.type == IndexView::Type::I32;
-  problem.anyOrder = args.any_order;
-  problem.variant = args.variant;
-  problem.maxSeqlen = args.max_seqlen;
-  problem.maxClusterSize = args.max_cluster_size;
-
-  Lengths limits;
-  Limit lastPage;
-  if (args.block_tables) {
-    problem.tables = call.indices("block_tables", args.block_tables);
-    problem.pageSize = args.page_size;
-    limits.requests = problem.requests = int(args.block_tables->shape[0]);
-    problem.tablePages = int(args.block_tables->shape[1]);
-    limits.keys.tighten(int64_t(problem.tablePages) * args.page_size,
-                        "what 'block_tables' has room for");
-    problem.lastPage = int((int64_t(INT32_MAX) + 1) / args.page_size - 1);
-    lastPage = {problem.lastPage, "the last page whose slots fit in 32 bits"};
-  }
-  call.limitCount("rows", problem.rows());
+  if (args.propagate_poison && problem.type == FloatType::F32 && problem.width() > 0)
+    problem.marks = {problem.logitsOf<uint32_t>(0), {problem.rows()},
+                     {strideOf(*args.logits, 0)}};
   problem.plan = call.allocatePlan(0, 0, 0);
-  call.run(problem, limits, lastPage);
+  runWithMap(call, problem);
 }
 
 static void executeDecode(Call &call, const SparseAttnTopKDecodeArgs &args) {
@@ -51,9 +59,22 @@ static void executePrefill(Call &call, const SparseAttnTopKPrefillArgs &args) {
   TopKProblem problem;
   problem.starts = call.indices("row_starts", args.row_starts);
   problem.ends = call.indices("row_ends", args.row_ends);
-  problem.requestIds = call.indices("request_ids", args.request_ids);
+  problem.map.requestIds = call.indices("request_ids", args.request_ids);
   problem.relative = args.relative;
   rankRows(call, args.rows, problem);
+}
+
+static void executeMap(Call &call, const SparseAttnMapSlotsArgs &args) {
+  MapSlotsProblem problem;
+  problem.indices = call.view<const int32_t, 2>("indices", args.indices);
+  problem.slots = call.view<int32_t, 2>("slots", args.slots);
+  bindTables(call, "block_tables", *args.block_tables, args.page_size, problem.map);
+  problem.map.requestIds = call.indices("request_ids", args.request_ids);
+  if (args.propagate_poison)
+    problem.map.poison = kPoisonedIndex;
+  problem.nextN = args.next_n;
+  problem.plan = call.allocatePlan(0, 0, 0);
+  runWithMap(call, problem);
 }
 
 SparseAttnStatus
@@ -66,4 +87,9 @@ SparseAttnStatus
 sparseAttnTopKPerRowPrefill(const SparseAttnContext *context,
                             const SparseAttnTopKPrefillArgs *args) {
   return enter("top_k_per_row_prefill", context, args, executePrefill);
+}
+
+SparseAttnStatus sparseAttnMapSlots(const SparseAttnContext *context,
+                                    const SparseAttnMapSlotsArgs *args) {
+  return enter("map_slots", context, args, executeMap);
 }

@@ -3,7 +3,7 @@
 #ifndef SPARSEATTN_LIB_RUNTIME_TOPKPROBLEM_H
 #define SPARSEATTN_LIB_RUNTIME_TOPKPROBLEM_H
 
-#include "Plan.h"
+#include "SlotMap.h"
 
 namespace sparse_attn {
 
@@ -35,9 +35,9 @@ struct TopKProblem {
 
   View<char, 2> values;
   FloatType type = FloatType::F32;
-  /// With a `pageSize`, indices become slots.
-  IndexView tables, requestIds;
-  int pageSize = 0, requests = 0, tablePages = 0, lastPage = 0;
+  SlotMap map;
+  /// Optional: a word for each row, which is `kPoisonMark` if it is poisoned.
+  View<const uint32_t, 1> marks;
 
   SparseAttnTopKVariant variant = SparseAttnTopKAuto;
   int64_t maxSeqlen = SPARSE_ATTN_NO_BOUND;
@@ -84,7 +84,7 @@ struct TopKProblem {
   }
 
   SPARSE_ATTN_SHARED bool needsLookups() const {
-    return pageSize || values.data;
+    return map.pageSize || values.data || marks.data;
   }
 
   /// Adds the values to a finished row and turns its indices into slots, as one
@@ -92,48 +92,25 @@ struct TopKProblem {
   template <typename Element, typename Report>
   SPARSE_ATTN_SHARED void lookUp(TopKRow row, int member, int size,
                                  Report report) const {
-    Fault fault = findTable(row);
+    Fault fault;
+    if (map.pageSize && row.length() > 0)
+      fault = map.findTable(row.index, row.end - row.origin, row.request);
     if (fault)
       report(fault);
+    bool isPoisoned = fault || (marks.data && *marks.at(row.index) == kPoisonMark);
     int32_t *result = indices.at(row.index);
     for (unsigned i = member; i < unsigned(k()); i += size) {
-      int index = result[i];
-      Element value = index < 0
-                          ? Element(-INFINITY)
-                          : logitsOf<Element>(row.index)[row.origin + index];
-      if (fault || (pageSize && index >= 0)) {
-        result[i] = index = fault ? -1 : toSlot(row.request, index, report);
-        value = index < 0 ? Element(NAN) : value;
-      }
+      int index = result[i], slot = index;
+      if (isPoisoned)
+        result[i] = slot = map.poison;
+      else if (map.pageSize && index >= 0)
+        result[i] = slot = map.toSlot(row.request, index, report);
       if (values.data)
-        reinterpret_cast<Element *>(values.at(row.index))[i] = value;
+        reinterpret_cast<Element *>(values.at(row.index))[i] =
+            isPoisoned || (index >= 0 && slot == map.poison) ? Element(NAN)
+            : index < 0 ? Element(-INFINITY)
+                        : logitsOf<Element>(row.index)[row.origin + index];
     }
-  }
-
-private:
-  /// Finds the row's table, and checks that it covers the row.
-  SPARSE_ATTN_SHARED Fault findTable(TopKRow &row) const {
-    if (!pageSize || row.length() == 0)
-      return {};
-    int64_t request = requestIds.data ? requestIds[row.index]
-                      : requests == 1 ? 0
-                                      : row.request;
-    if (request < 0 || request >= requests)
-      return {Fault::RequestId, row.index, request};
-    row.request = int(request);
-    if (row.end - row.origin > int64_t(tablePages) * pageSize)
-      return {Fault::Keys, row.request, row.end - row.origin};
-    return {};
-  }
-
-  template <typename Report>
-  SPARSE_ATTN_SHARED int toSlot(int request, int index, Report report) const {
-    int entry = int(unsigned(index) / unsigned(pageSize));
-    int64_t page = tables[request * tables.rowStride + entry];
-    if (page >= 0 && page <= lastPage)
-      return index + (int(page) - entry) * pageSize;
-    report(Fault{Fault::Page, request, page, entry});
-    return -1;
   }
 };
 

@@ -35,6 +35,26 @@ struct View {
     ((offset += indices * stride[dimension++]), ...);
     return data + offset;
   }
+
+  /// `count` entries of the first dimension, from `first` on.
+  View slice(int first, int count) const {
+    View part = *this;
+    part.data = at(first);
+    part.size[0] = count;
+    return part;
+  }
+
+  /// The same tensor, as const or as bytes.
+  template <typename Other>
+  View<Other, Rank> as() const {
+    static_assert(sizeof(T) % sizeof(Other) == 0);
+    View<Other, Rank> other = {reinterpret_cast<Other *>(data)};
+    for (int i = 0; i < Rank; ++i) {
+      other.size[i] = size[i];
+      other.stride[i] = stride[i] * int64_t(sizeof(T)) / int64_t(sizeof(Other));
+    }
+    return other;
+  }
 };
 
 /// What an e4m3 tensor is multiplied by, by token or page, head and slot. The

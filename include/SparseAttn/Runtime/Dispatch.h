@@ -201,6 +201,31 @@ inline DecodeChoice chooseDecodeVariant(const DecodeSizes &sizes, int splitSize,
           "requests may be long, and only the device knows which"};
 }
 
+/// The heads that one block of each kernel of MLA serves.
+inline constexpr int kNarrowHeads = 16, kWideHeads = 64;
+/// Lists are cut at multiples of this.
+inline constexpr int kMlaTileSlots = 64;
+
+/// The tiles in a part of a list. Few tokens need many parts to fill the GPU.
+inline int chooseMlaPartTiles(int64_t tokens, int heads, int tiles,
+                              const Target &target) {
+  // In units of the time of a tile: what starting a task and a merge cost.
+  constexpr int kTaskCost = 3, kMergeCost = 3, kMostParts = 32;
+  int64_t tasks = tokens * ceilDiv(heads, kWideHeads);
+  // Blocks of the narrow kernel share a multiprocessor.
+  auto atOnce = int(target.multiprocessors) * (heads > kNarrowHeads ? 1 : 2);
+  auto cost = [&](int each) {
+    int parts = ceilDiv(tiles, each);
+    return ceilDiv(tasks * parts, atOnce) * (each + kTaskCost) +
+           (parts > 1 ? kMergeCost + tasks * parts / atOnce : 0);
+  };
+  int best = tiles;
+  for (int parts = 2; parts <= kMostParts && tasks < 4 * int64_t(atOnce); ++parts)
+    if (cost(ceilDiv(tiles, parts)) < cost(best))
+      best = ceilDiv(tiles, parts);
+  return best;
+}
+
 } // namespace sparse_attn
 
 #endif // SPARSEATTN_RUNTIME_DISPATCH_H

@@ -45,8 +45,19 @@ inline constexpr int kDefaultThresholdBlocks = 4;
 /// Stem scoring pools the tokens whose offsets are equal modulo this.
 inline constexpr int kStemStride = 16;
 inline constexpr int kMaxStemBlockSize = 1024;
+inline constexpr int kIndexerHeadSize = 128;
+/// A slot of an MLA pool has these channels. The latent ones are also its value.
+inline constexpr int kLatentChannels = 512, kRopeChannels = 64,
+                     kSlotChannels = kLatentChannels + kRopeChannels;
+/// A packed slot has the latent channels in e4m3, an f32 scale for each group
+/// of them, and then the others in bf16.
+inline constexpr int kScaleGroups = 4,
+                     kGroupChannels = kLatentChannels / kScaleGroups;
+inline constexpr int kPackedRopeOffset = kLatentChannels + 4 * kScaleGroups,
+                     kPackedSlotBytes = kPackedRopeOffset + 2 * kRopeChannels;
 
 inline constexpr float kDefaultLambdaMag = 0.3f;
+inline constexpr int64_t kDefaultMaxScoreBytes = 512 << 20;
 inline constexpr int kDefaultInitialBlocks = 4;
 inline constexpr int kDefaultWindowSize = 4;
 inline constexpr SparseAttnStemSchedule kDefaultSchedule = {1.0f, 0.2f, 30,

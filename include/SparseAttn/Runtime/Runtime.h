@@ -260,6 +260,10 @@ typedef struct SparseAttnTopKRows {
   int32_t max_cluster_size;
   /// Indices need not be ascending.
   bool any_order;
+  /// The indices are for sparseAttnSparseMla alone. Bad data, here or in the
+  /// sparseAttnIndexerScores that gave the logits, then makes them INT32_MAX,
+  /// since -1 would pass for padding.
+  bool propagate_poison;
 } SparseAttnTopKRows;
 
 typedef struct SparseAttnTopKDecodeArgs {
@@ -287,6 +291,98 @@ typedef struct SparseAttnTopKPrefillArgs {
 SPARSE_ATTN_API SparseAttnTopKPrefillArgs sparseAttnTopKPrefillDefaults(void);
 SPARSE_ATTN_API SparseAttnStatus sparseAttnTopKPerRowPrefill(
     const SparseAttnContext *context, const SparseAttnTopKPrefillArgs *args);
+
+typedef struct SparseAttnMapSlotsArgs {
+  size_t size;
+  const DLTensor *indices;
+  const DLTensor *block_tables;
+  /// Optional: each row's row of `block_tables`, in place of `next_n`.
+  const DLTensor *request_ids;
+  /// Result.
+  const DLTensor *slots;
+  int32_t page_size;
+  int32_t next_n;
+  /// As in top-k.
+  bool propagate_poison;
+} SparseAttnMapSlotsArgs;
+
+SPARSE_ATTN_API SparseAttnMapSlotsArgs sparseAttnMapSlotsDefaults(void);
+SPARSE_ATTN_API SparseAttnStatus sparseAttnMapSlots(
+    const SparseAttnContext *context, const SparseAttnMapSlotsArgs *args);
+
+//===----------------------------------------------------------------------===//
+// DeepSeek sparse attention. Without `cu_seqlens_q`, requests share tokens
+// equally.
+//===----------------------------------------------------------------------===//
+
+typedef struct SparseAttnCausalRangesArgs {
+  size_t size;
+  /// Only its number of tokens is read.
+  const DLTensor *q;
+  const DLTensor *seq_lens;
+  const DLTensor *cu_seqlens_q;
+  /// Results, for sparseAttnTopKPerRowPrefill.
+  const DLTensor *row_starts;
+  const DLTensor *row_ends;
+  const DLTensor *request_ids;
+} SparseAttnCausalRangesArgs;
+
+SPARSE_ATTN_API SparseAttnCausalRangesArgs sparseAttnCausalRangesDefaults(void);
+SPARSE_ATTN_API SparseAttnStatus sparseAttnCausalRanges(
+    const SparseAttnContext *context, const SparseAttnCausalRangesArgs *args);
+
+/// Requests, and the paged keys that the indexer scores for them.
+typedef struct SparseAttnIndexer {
+  const DLTensor *q;
+  const DLTensor *k_cache;
+  const DLTensor *k_scale;
+  const DLTensor *weights;
+  const DLTensor *block_tables;
+  const DLTensor *seq_lens;
+  const DLTensor *cu_seqlens_q;
+  int64_t max_seqlen_k;
+} SparseAttnIndexer;
+
+typedef struct SparseAttnIndexerScoresArgs {
+  size_t size;
+  SparseAttnIndexer indexer;
+  /// Result.
+  const DLTensor *scores;
+} SparseAttnIndexerScoresArgs;
+
+SPARSE_ATTN_API SparseAttnIndexerScoresArgs
+sparseAttnIndexerScoresDefaults(void);
+SPARSE_ATTN_API SparseAttnStatus sparseAttnIndexerScores(
+    const SparseAttnContext *context, const SparseAttnIndexerScoresArgs *args);
+
+typedef struct SparseAttnIndexerTopKArgs {
+  size_t size;
+  SparseAttnIndexer indexer;
+  /// Takes no `logits` and no `values`. Its tables are called `slot_tables`.
+  SparseAttnTopKRows rows;
+  /// The most bytes of scores at a time, though never less than one token's.
+  int64_t max_score_bytes;
+} SparseAttnIndexerTopKArgs;
+
+SPARSE_ATTN_API SparseAttnIndexerTopKArgs sparseAttnIndexerTopKDefaults(void);
+SPARSE_ATTN_API SparseAttnStatus sparseAttnIndexerTopK(
+    const SparseAttnContext *context, const SparseAttnIndexerTopKArgs *args);
+
+typedef struct SparseAttnSparseMlaArgs {
+  size_t size;
+  const DLTensor *q;
+  const DLTensor *pool;
+  const DLTensor *indices;
+  /// Results; `lse` is optional.
+  const DLTensor *out;
+  const DLTensor *lse;
+  /// Has no default, since it depends on the model.
+  float scale;
+} SparseAttnSparseMlaArgs;
+
+SPARSE_ATTN_API SparseAttnSparseMlaArgs sparseAttnSparseMlaDefaults(void);
+SPARSE_ATTN_API SparseAttnStatus sparseAttnSparseMla(
+    const SparseAttnContext *context, const SparseAttnSparseMlaArgs *args);
 
 //===----------------------------------------------------------------------===//
 // Decode. `cu_seqlens_q` is optional: without it, requests share tokens

@@ -7,8 +7,6 @@
 using namespace sparse_attn;
 using namespace sparse_attn::cpu;
 
-static constexpr float kLeastExponent = -64;
-
 void TileAttention::addRow(int token, int head, int position) {
   widen(batch.q.at(token, head), batch.queryType, queries.row(count));
   mixed.row(count).setZero();
@@ -53,15 +51,7 @@ void TileAttention::attend() {
       logits -= problem.slopeOf(row.head) *
                 (leads.abs() - nearestOf(row)).cast<float>();
     }
-    if (float peak = logits.maxCoeff(); peak > top[i]) {
-      float shrink = std::exp(top[i] - peak);
-      mixed.row(i) *= shrink;
-      sum[i] *= shrink;
-      top[i] = peak;
-    }
-    // Subnormal weights would slow the product down many times over.
-    logits = (logits - top[i]).max(kLeastExponent).exp();
-    sum[i] += logits.sum();
+    weighLogits(logits, top[i], sum[i], mixed.row(i));
   }
   mixed.topRows(count).noalias() += weights * values.topRows(length);
   length = 0;

@@ -10,6 +10,22 @@
 
 namespace sparse_attn::cpu {
 
+/// Turns one row's logits into weights, and adds those to `sum`. That and
+/// `mixed` are relative to exp(`top`), which rises with the logits.
+template <typename Logits>
+void weighLogits(Logits &&logits, float &top, float &sum, LineRef mixed) {
+  if (float peak = logits.maxCoeff(); peak > top) {
+    float shrink = std::exp(top - peak);
+    mixed *= shrink;
+    sum *= shrink;
+    top = peak;
+  }
+  // Subnormal weights would slow the product down many times over.
+  constexpr float kLeastExponent = -64;
+  logits = (logits - top).max(kLeastExponent).exp();
+  sum += logits.sum();
+}
+
 /// Attention of up to `kTileSide` rows, each one head of one token.
 class TileAttention {
 public:

@@ -17,6 +17,8 @@ using Tile = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic,
                            Eigen::RowMajor, kTileSide, kMostChannels>;
 using Line =
     Eigen::Array<float, 1, Eigen::Dynamic, Eigen::RowMajor, 1, kMostChannels>;
+/// For what is larger.
+using Matrix = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 using LineRef = Eigen::Ref<Eigen::RowVectorXf>;
 
 template <typename Element>
@@ -54,16 +56,17 @@ inline void widen(const void *from, FloatType type, LineRef to) {
     to = elements(Eigen::half()).cast<float>();
 }
 
-inline void narrow(const Line &from, FloatType type, void *to) {
+template <typename Row>
+void narrow(const Row &from, FloatType type, void *to) {
   auto elements = [&]<typename Element>(Element) {
     return Elements<Element>::Map(static_cast<Element *>(to), from.size());
   };
   if (type == FloatType::E4M3)
     elements(uint8_t()) = from.matrix().unaryExpr(&toE4M3);
   else if (type == FloatType::BF16)
-    elements(Eigen::bfloat16()) = from.matrix().cast<Eigen::bfloat16>();
+    elements(Eigen::bfloat16()) = from.matrix().template cast<Eigen::bfloat16>();
   else
-    elements(Eigen::half()) = from.matrix().cast<Eigen::half>();
+    elements(Eigen::half()) = from.matrix().template cast<Eigen::half>();
 }
 
 } // namespace sparse_attn::cpu

@@ -44,3 +44,12 @@ Fault cpu::run(const SparseAttnContext &context, const TopKProblem &problem) {
                [&](int index) { rank(problem, team, index); });
   return team.getFault();
 }
+
+Fault cpu::run(const SparseAttnContext &context, const MapSlotsProblem &problem) {
+  auto [rows, k] = problem.slots.size;
+  Team team(context);
+  team.forEach(rows, ceilDiv(1 << 16, std::max(k, 1)), [&](int row) {
+    problem.mapRow(row, /*member=*/0, /*size=*/1, team.reporter());
+  });
+  return team.getFault();
+}

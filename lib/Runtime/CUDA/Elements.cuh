@@ -56,6 +56,14 @@ SPARSE_ATTN_DEVICE uint32_t widenPair(uint32_t codes) {
   return packPair<Element>(values.x, values.y);
 }
 
+/// Widens four e4m3 values to f16.
+SPARSE_ATTN_DEVICE uint2 widenQuad(uint32_t codes) {
+  uint16_t low, high;
+  // Unlike a shift, this becomes part of the conversion.
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(codes));
+  return {widenPair<__half>(low), widenPair<__half>(high)};
+}
+
 /// The values in one word.
 template <typename Element>
 SPARSE_ATTN_DEVICE void unpackWord(uint32_t word, float *values) {

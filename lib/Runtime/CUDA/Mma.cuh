@@ -27,12 +27,34 @@ SPARSE_ATTN_DEVICE constexpr int columnOffset(int i) {
   return i / 4 * kColumns + i % 2;
 }
 SPARSE_ATTN_DEVICE int laneColumn() { return member() * 2; }
+SPARSE_ATTN_DEVICE int column(int i) { return laneColumn() + columnOffset(i); }
 
 /// Combines a value over the four lanes that hold one row.
 template <typename T, typename Combine>
 SPARSE_ATTN_DEVICE T acrossRow(T value, Combine combine) {
   value = combine(value, __shfl_xor_sync(kAllLanes, value, 1));
   return combine(value, __shfl_xor_sync(kAllLanes, value, 2));
+}
+
+template <int N>
+SPARSE_ATTN_DEVICE void scaleRows(float (&values)[N], const float (&factors)[2]) {
+#pragma unroll
+  for (int i = 0; i < N; ++i)
+    values[i] *= factors[rowHalf(i)];
+}
+
+/// The best of `values` in one of the lane's rows, over the whole row.
+template <typename T, int N, typename Better>
+SPARSE_ATTN_DEVICE T bestOfRow(const float (&values)[N], int half,
+                               Better better) {
+  auto at = [&](int i) { return std::bit_cast<T>(values[i + 2 * half]); };
+  T even = at(0), odd = at(1);
+#pragma unroll
+  for (int i = 4; i < N; i += 4) {
+    even = better(even, at(i));
+    odd = better(odd, at(i + 1));
+  }
+  return acrossRow(better(even, odd), better);
 }
 
 /// Adds to the four values at `sum`.
@@ -65,6 +87,12 @@ SPARSE_ATTN_DEVICE void load(uint32_t (&to)[4], const void *row) {
   else
     SPARSE_ATTN_LDMATRIX("");
 #undef SPARSE_ATTN_LDMATRIX
+}
+
+/// The reverse, on Hopper.
+SPARSE_ATTN_DEVICE void store(void *row, const uint32_t (&from)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(sharedAddress(row)),
+               "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]) : "memory");
 }
 
 SPARSE_ATTN_DEVICE uint32_t transpose(uint32_t matrix) {

@@ -11,7 +11,7 @@ namespace sparse_attn::gpu {
 
 namespace ptx = cuda::ptx;
 
-/// The barriers of a ring of buffers that one warp fills and others read. Both
+/// The barriers of a ring of buffers that some warps fill and others read. Both
 /// sides count their steps from 0. Whole warps call every method.
 template <int Stages>
 class Pipeline {
@@ -19,9 +19,9 @@ public:
   SPARSE_ATTN_DEVICE static int stage(unsigned step) { return step % Stages; }
 
   /// One thread calls this.
-  SPARSE_ATTN_DEVICE void init(uint32_t readerWarps) {
+  SPARSE_ATTN_DEVICE void init(uint32_t readerWarps, uint32_t writerWarps = 1) {
     for (int i = 0; i < Stages; ++i) {
-      ptx::mbarrier_init(&full[i], 1);
+      ptx::mbarrier_init(&full[i], writerWarps);
       ptx::mbarrier_init(&empty[i], readerWarps);
     }
   }
@@ -31,6 +31,12 @@ public:
   }
   /// Hands over a buffer that this warp has written.
   SPARSE_ATTN_DEVICE void publish(unsigned step) { arrive(full[stage(step)]); }
+  /// The same, once the copies that its lanes have started are done too.
+  SPARSE_ATTN_DEVICE void publishCopies(unsigned step) {
+    asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(
+                     sharedAddress(&full[stage(step)])) : "memory");
+    publish(step);
+  }
   /// Makes the handover also wait until TMA has brought `bytes`. Returns the
   /// barrier for those copies.
   SPARSE_ATTN_DEVICE uint64_t *expect(unsigned step, uint32_t bytes) {
@@ -48,12 +54,23 @@ public:
   SPARSE_ATTN_DEVICE void awaitFull(unsigned step) {
     await(full[stage(step)], step / Stages % 2);
   }
+  SPARSE_ATTN_DEVICE bool isFull(unsigned step) {
+    return __all_sync(kAllLanes, hasPassed(full[stage(step)], step / Stages % 2));
+  }
   SPARSE_ATTN_DEVICE void release(unsigned step) { arrive(empty[stage(step)]); }
 
 private:
+  SPARSE_ATTN_DEVICE static bool hasPassed(uint64_t &barrier, uint32_t parity) {
+    return ptx::mbarrier_test_wait_parity(&barrier, parity);
+  }
   SPARSE_ATTN_DEVICE static void await(uint64_t &barrier, uint32_t parity) {
+#if SPARSE_ATTN_HOPPER
     while (!ptx::mbarrier_try_wait_parity(&barrier, parity)) {
     }
+#else
+    while (!hasPassed(barrier, parity)) {
+    }
+#endif
   }
   SPARSE_ATTN_DEVICE static void arrive(uint64_t &barrier) {
     __syncwarp();
@@ -64,10 +81,23 @@ private:
   uint64_t full[Stages], empty[Stages];
 };
 
+/// Orders a thread's plain uses of shared memory with those of TMA and WGMMA.
+SPARSE_ATTN_DEVICE void fenceAsync() {
+#if SPARSE_ATTN_HOPPER
+  ptx::fence_proxy_async(ptx::space_shared);
+#endif
+}
+
 /// Makes freshly initialised barriers usable by the block and by TMA.
 SPARSE_ATTN_DEVICE void shareBarriers() {
-  ptx::fence_proxy_async(ptx::space_shared);
+  fenceAsync();
   __syncthreads();
+}
+
+/// A barrier for some of a block's warps. Number 0 is that of the whole block.
+template <int Warps>
+SPARSE_ATTN_DEVICE void syncWarps(int barrier) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(Warps * kWarpSize) : "memory");
 }
 
 } // namespace sparse_attn::gpu

@@ -96,11 +96,8 @@ SPARSE_ATTN_DEVICE void copyRows(Tile &tile, int firstRow, const char *own) {
         (firstRow + first / kPanelRows * kPanelRows) * Tile::kRowBytes;
 #pragma unroll
     for (int i = 0; i < kVectors / kLanes; ++i)
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
-                       to + i * kSpread * int(sizeof(tile.bands[0][0]))),
-                   "l"(from + (vector + i * kLanes) * kVectorBytes),
-                   "r"(from ? kVectorBytes : 0)
-                   : "memory");
+      copyVectorOrZero(to + i * kSpread * int(sizeof(tile.bands[0][0])),
+                       from + vector * kVectorBytes + i * kLanes * kVectorBytes, !from);
   }
 }
 
@@ -143,6 +140,41 @@ SPARSE_ATTN_DEVICE void finishRows(Tile &tile, int firstRow, int count,
   }
 }
 
+/// Results pass through this, 64 channels at a time, so that they leave in whole
+/// vectors.
+using Staging = SharedTile<mma::kRows, kPanelRowBytes>;
+
+/// Writes the first `rows` of a warp's `sums`, each times its factor.
+template <typename Element, int N>
+SPARSE_ATTN_DEVICE void storeRows(const float (&sums)[N], const float (&factors)[2],
+                                  Half *out, int64_t stride, int rows, Staging &staging) {
+  constexpr int kVectors = Staging::kRowVectors,
+                kRowsAtOnce = kWarpSize / kVectors;
+  int firstRow = laneId() / kVectors, vector = laneId() % kVectors;
+  out += firstRow * stride + vector * kVectorHalves;
+#pragma unroll
+  for (int first = 0; first < 2 * N; first += kVectors * kVectorHalves) {
+#pragma unroll
+    for (int i = 0; i < 4 * kVectors; i += 2) {
+      float factor = factors[mma::rowHalf(i)];
+      const float *pair = sums + first / 2 + i;
+      // Keys that a row does not see can still make its sums NaN.
+      reinterpret_cast<uint32_t *>(
+          staging.at(mma::laneRow(mma::rowHalf(i)), i / 4))[mma::member()] =
+          factor == 0 ? 0
+                      : packPair<Element>(pair[0] * factor, pair[1] * factor);
+    }
+    __syncwarp();
+#pragma unroll
+    for (int row = 0; row < mma::kRows; row += kRowsAtOnce)
+      if (firstRow + row < rows)
+        *reinterpret_cast<uint4 *>(out + row * stride + first) =
+            *reinterpret_cast<const uint4 *>(
+                staging.at(firstRow + row, vector));
+    __syncwarp();
+  }
+}
+
 /// FP8 products cannot transpose, so e4m3 values become a row for each channel.
 /// Of each 16 keys, those that a lane has the logits of lie together. A warp
 /// does 32 keys.
@@ -159,14 +191,9 @@ SPARSE_ATTN_DEVICE void transposeRows(From &from, int firstKey, To &to) {
       mma::load<true>(loaded[1 - vector % 2],
                       from.at(firstKey + laneId(), 0, vector + 1));
     const uint32_t *in = loaded[vector % 2];
-    asm volatile(
-        "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(
-            sharedAddress(target + vector * 16 * To::kRowBytes)),
-        "r"(__byte_perm(in[0], in[1], 0x6420)),
-        "r"(__byte_perm(in[0], in[1], 0x7531)),
-        "r"(__byte_perm(in[2], in[3], 0x6420)),
-        "r"(__byte_perm(in[2], in[3], 0x7531))
-        : "memory");
+    mma::store(target + vector * 16 * To::kRowBytes,
+               {__byte_perm(in[0], in[1], 0x6420), __byte_perm(in[0], in[1], 0x7531),
+                __byte_perm(in[2], in[3], 0x6420), __byte_perm(in[2], in[3], 0x7531)});
   }
 }
 

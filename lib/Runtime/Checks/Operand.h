@@ -157,6 +157,9 @@ void checkTokens(Verdict &verdict, const DLTensor *cuSeqlens,
 /// For ops whose rows have no place in a prompt.
 void checkUnscheduled(Verdict &verdict, const SparseAttnPolicy &policy);
 void checkBounds(Verdict &verdict, const SparseAttnBatch &batch);
+/// The options of a top-k, and its indices, which have as many rows as `rows`.
+void checkRanking(Verdict &verdict, const SparseAttnTopKRows &args,
+                  const Operand &rows, const char *tablesName);
 
 /// The options and results that prefill and decode share.
 template <typename Args>

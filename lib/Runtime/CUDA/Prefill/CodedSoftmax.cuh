@@ -102,11 +102,11 @@ private:
 #pragma unroll
     for (int half = 0; half < 2; ++half)
       most[half] =
-          bestOfRow<int>(logits, half, [](int a, int b) { return max(a, b); });
+          mma::bestOfRow<int>(logits, half, [](int a, int b) { return max(a, b); });
     if (__any_sync(kAllLanes, (most[0] | most[1]) < 0)) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        unsigned least = bestOfRow<unsigned>(
+        unsigned least = mma::bestOfRow<unsigned>(
             logits, half, [](unsigned a, unsigned b) { return min(a, b); });
         most[half] = most[half] < 0 ? int(least) : most[half];
       }

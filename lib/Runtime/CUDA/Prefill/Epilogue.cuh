@@ -9,10 +9,6 @@
 
 namespace sparse_attn::gpu::prefill {
 
-/// A slice's rows pass through this, 64 channels at a time, so that they leave
-/// in whole vectors.
-using Staging = SharedTile<mma::kRows, kPanelRowBytes>;
-
 template <typename Element, int HeadSize>
 SPARSE_ATTN_DEVICE void
 storeSlice(const PrefillProblem &problem, const Task &task, int index,
@@ -35,32 +31,8 @@ storeSlice(const PrefillProblem &problem, const Task &task, int index,
           row.lse();
   }
 
-  constexpr int kVectors = Staging::kRowVectors,
-                kRowsAtOnce = kWarpSize / kVectors;
-  int firstRow = laneId() / kVectors, vector = laneId() % kVectors;
-  Half *out = problem.out.at(slice.firstToken + firstRow, slice.head,
-                             vector * kVectorHalves);
-#pragma unroll
-  for (int first = 0; first < HeadSize; first += kVectors * kVectorHalves) {
-#pragma unroll
-    for (int i = 0; i < 4 * kVectors; i += 2) {
-      float factor = factors[mma::rowHalf(i)];
-      const float *pair = sums.mixed + first / 2 + i;
-      // Keys that a row does not see can still make its sums NaN.
-      reinterpret_cast<uint32_t *>(
-          staging.at(mma::laneRow(mma::rowHalf(i)), i / 4))[mma::member()] =
-          factor == 0 ? 0
-                      : packPair<Element>(pair[0] * factor, pair[1] * factor);
-    }
-    __syncwarp();
-#pragma unroll
-    for (int row = 0; row < mma::kRows; row += kRowsAtOnce)
-      if (firstRow + row < queries)
-        *reinterpret_cast<uint4 *>(out + row * problem.out.stride[0] + first) =
-            *reinterpret_cast<const uint4 *>(
-                staging.at(firstRow + row, vector));
-    __syncwarp();
-  }
+  storeRows<Element>(sums.mixed, factors, problem.out.at(slice.firstToken, slice.head),
+                     problem.out.stride[0], queries, staging);
 }
 
 /// Writes the rows that belong to no request. One warp of each block calls it.

@@ -67,7 +67,7 @@ private:
     loadKeys(slot);
     finishRows<Element>(storage.q, firstRow, kOwnRows, batch.queryType);
 
-    for (int done = 0, tiles = __shfl_sync(kAllLanes, task.tiles, 0);
+    for (int done = 0, tiles = uniform(task.tiles);
          done < tiles; ++done) {
       Visit visit = coming;
       bool isLast = done + 1 == tiles;

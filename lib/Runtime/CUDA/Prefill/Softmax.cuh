@@ -25,25 +25,9 @@ struct RowSums {
       reference[half] = raised[half];
       weight[half] *= shrink[half];
     }
-#pragma unroll
-    for (int i = 0; i < HeadSize / 2; ++i)
-      mixed[i] *= shrink[mma::rowHalf(i)];
+    mma::scaleRows(mixed, shrink);
   }
 };
-
-/// The best of `values` in one of the lane's rows, over the whole row.
-template <typename T, int N, typename Better>
-SPARSE_ATTN_DEVICE T bestOfRow(const float (&values)[N], int half,
-                               Better better) {
-  auto at = [&](int i) { return std::bit_cast<T>(values[i + 2 * half]); };
-  T even = at(0), odd = at(1);
-#pragma unroll
-  for (int i = 4; i < N; i += 4) {
-    even = better(even, at(i));
-    odd = better(odd, at(i + 1));
-  }
-  return mma::acrossRow(better(even, odd), better);
-}
 
 /// Turns N logits of a lane into 16-bit weights, in base 2.
 ///
@@ -110,7 +94,7 @@ private:
   static constexpr float kMostWeight = kIsBF16<Element> ? 0x1p24f : 65504;
 
   SPARSE_ATTN_DEVICE float referenceFor(const Logits &logits, int half) const {
-    return fmaxf(bestOfRow<float>(logits, half, fmaxf) * scale[half] - kLift,
+    return fmaxf(mma::bestOfRow<float>(logits, half, fmaxf) * scale[half] - kLift,
                  -FLT_MAX);
   }
 

@@ -32,12 +32,10 @@ __launch_bounds__(kThreads,
 
   int warp = warpId();
   if (warp < kComputeWarps) {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(
-        Storage::kComputeRegisters));
+    wgmma::growRegisters<Storage::kComputeRegisters>();
     compute(problem, storage, warp);
   } else {
-    asm volatile(
-        "setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Storage::kLoadRegisters));
+    wgmma::shrinkRegisters<Storage::kLoadRegisters>();
     if (warp == kComputeWarps) {
       schedule(params, storage);
     } else if (warp == kComputeWarps + 1) {

@@ -86,8 +86,7 @@ SPARSE_ATTN_DEVICE void compute(const PrefillProblem &problem, Storage &storage,
   products.loadQueries(storage.awaitTask(0));
   for (unsigned step = 0;; ++step) {
     const Task &task = storage.tasks[storage.taskPipe.stage(step)];
-    // Broadcast, so that the compiler sees the loops as uniform.
-    int tiles = __shfl_sync(kAllLanes, task.tiles, 0);
+    int tiles = uniform(task.tiles);
     if (tiles < 0)
       break;
     RowSums<Storage::kHeadSize> sums;
