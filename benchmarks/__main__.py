@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import cache, corners, decode, fp8, overhead, prefill, selection, top_k
+from benchmarks import cache, corners, decode, dsa, fp8, overhead, prefill, selection, top_k
 from benchmarks.harness import Card, measure
 from benchmarks.report import write_report
 
@@ -21,6 +21,7 @@ SUITES = {
     "decode": decode.races,
     "decode_corners": decode.corner_races,
     "cache": cache.races,
+    "dsa": dsa.races,
     "overhead": overhead.races,
 }
 

@@ -1,20 +1,22 @@
 """Times of peers that few machines have installed, which stand in when one is absent.
 
 They were taken on 2027-01-02 with CUDA 13.0 and PyTorch 2.11, from the peers' sources of July and
-August 2026, on the shapes and by the methods of these suites.
+August 2026 (FlashMLA's of April), on the shapes and by the methods of these suites.
 """
 
 _CARDS = ("NVIDIA H100 80GB HBM3", "NVIDIA H200")
 _SHAPES = ("8K", "32K", "128K", "1M")
 
 # For each shape, the milliseconds on each card.
-_MILLISECONDS = {
+_MILLISECONDS: dict[str, list[tuple[float, float] | None]] = {
     "FlashAttention 3, unpaged": [(0.84, 1.01), (12.7, 11.5), (200, 209)],
     "FlashAttention 3, page 16": [(0.97, 0.97), (14.4, 15.0), (234, 239)],
     "hpc-ops FP8, page 64": [(0.93, 0.93), (6.36, 6.58), (67.3, 65.2)],
     "hpc-ops FP8, with scoring and selection": [(1.08, 1.09), (6.60, 6.83), (67.2, 66.8)],
     "hpc-ops FP8 scoring and selection": [(0.165, 0.144), (0.266, 0.248), (1.052, 0.950)],
     "hpc-ops stem_tpd": [(0.0116, 0.0118), (0.0309, 0.0308), (0.120, 0.126), (1.18, 1.20)],
+    "FlashMLA, 128 heads": [None, (3.78, 3.71), (4.30, 4.14)],
+    "FlashMLA, 64 heads": [None, (2.18, 2.26), (3.02, 2.38)],
 }
 
 # For each shape of top-k, the microseconds of these peers on each card.

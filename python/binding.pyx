@@ -491,6 +491,77 @@ def top_k_per_row_prefill(outputs, tuple values):
     call.run(<Op>sparseAttnTopKPerRowPrefill, &args, validate)
 
 
+def map_slots(outputs, tuple values):
+    cdef Call call = Call.__new__(Call)
+    cdef SparseAttnMapSlotsArgs args = sparseAttnMapSlotsDefaults()
+    indices, block_tables, page_size, request_ids, next_n, validate = values
+    args.indices = call.borrow("indices", indices)
+    args.block_tables = call.borrow("block_tables", block_tables)
+    args.request_ids = call.borrow("request_ids", request_ids)
+    args.slots = call.borrow("out", outputs[0])
+    args.page_size = integer("page_size", page_size)
+    args.next_n = integer("next_n", next_n)
+    call.run(<Op>sparseAttnMapSlots, &args, validate)
+
+
+def causal_ranges(outputs, tuple values):
+    cdef Call call = Call.__new__(Call)
+    cdef SparseAttnCausalRangesArgs args = sparseAttnCausalRangesDefaults()
+    q, seq_lens, cu_seqlens_q, validate = values
+    args.q = call.borrow("q", q)
+    args.seq_lens = call.borrow("seq_lens", seq_lens)
+    args.cu_seqlens_q = call.borrow("cu_seqlens_q", cu_seqlens_q)
+    args.row_starts = call.borrow("row_starts", outputs[0])
+    args.row_ends = call.borrow("row_ends", outputs[1])
+    args.request_ids = call.borrow("request_ids", outputs[2])
+    call.run(<Op>sparseAttnCausalRanges, &args, validate)
+
+
+cdef int set_indexer(Call call, SparseAttnIndexer *indexer, tuple values) except -1:
+    indexer.q = call.borrow("q", values[0])
+    indexer.k_cache = call.borrow("k_cache", values[1])
+    indexer.k_scale = call.borrow("k_scale", values[2])
+    indexer.weights = call.borrow("weights", values[3])
+    indexer.block_tables = call.borrow("block_tables", values[4])
+    indexer.seq_lens = call.borrow("seq_lens", values[5])
+    indexer.cu_seqlens_q = call.borrow("cu_seqlens_q", values[6])
+    indexer.max_seqlen_k = bound("max_seqlen_k", values[7])
+    return 0
+
+
+def indexer_scores(outputs, tuple values):
+    cdef Call call = Call.__new__(Call)
+    cdef SparseAttnIndexerScoresArgs args = sparseAttnIndexerScoresDefaults()
+    set_indexer(call, &args.indexer, values)
+    args.scores = call.borrow("out", outputs[0])
+    call.run(<Op>sparseAttnIndexerScores, &args, values[-1])
+
+
+def indexer_top_k(outputs, tuple values):
+    cdef Call call = Call.__new__(Call)
+    cdef SparseAttnIndexerTopKArgs args = sparseAttnIndexerTopKDefaults()
+    set_indexer(call, &args.indexer, values)
+    k, order, slot_tables, page_size, max_score_bytes, validate = values[8:]
+    set_rows(call, &args.rows, outputs, (None, k, False, order, None, page_size, None, None))
+    args.rows.block_tables = call.borrow("slot_tables", slot_tables)
+    if max_score_bytes is not None:
+        args.max_score_bytes = integer("max_score_bytes", max_score_bytes)
+    call.run(<Op>sparseAttnIndexerTopK, &args, validate)
+
+
+def sparse_mla(outputs, tuple values):
+    cdef Call call = Call.__new__(Call)
+    cdef SparseAttnSparseMlaArgs args = sparseAttnSparseMlaDefaults()
+    q, pool, indices, args.scale, return_lse, validate = values
+    args.q = call.borrow("q", q)
+    args.pool = call.borrow("pool", pool)
+    args.indices = call.borrow("indices", indices)
+    args.out = call.borrow("out", outputs[0])
+    if return_lse:
+        args.lse = call.borrow("lse", outputs[1])
+    call.run(<Op>sparseAttnSparseMla, &args, validate)
+
+
 cdef struct EntryArgs:
     SparseAttnEntry entry
     const DLTensor *arguments

@@ -134,6 +134,45 @@ cdef extern from "SparseAttn/Runtime/Runtime.h" nogil:
     SparseAttnStatus sparseAttnTopKPerRowPrefill(
         const SparseAttnContext *, const SparseAttnTopKPrefillArgs *)
 
+    ctypedef struct SparseAttnMapSlotsArgs:
+        Tensor indices, block_tables, request_ids, slots
+        int32_t page_size, next_n
+    SparseAttnMapSlotsArgs sparseAttnMapSlotsDefaults()
+    SparseAttnStatus sparseAttnMapSlots(
+        const SparseAttnContext *, const SparseAttnMapSlotsArgs *)
+
+    ctypedef struct SparseAttnCausalRangesArgs:
+        Tensor q, seq_lens, cu_seqlens_q, row_starts, row_ends, request_ids
+    SparseAttnCausalRangesArgs sparseAttnCausalRangesDefaults()
+    SparseAttnStatus sparseAttnCausalRanges(
+        const SparseAttnContext *, const SparseAttnCausalRangesArgs *)
+
+    ctypedef struct SparseAttnIndexer:
+        Tensor q, k_cache, k_scale, weights, block_tables, seq_lens, cu_seqlens_q
+        int64_t max_seqlen_k
+
+    ctypedef struct SparseAttnIndexerScoresArgs:
+        SparseAttnIndexer indexer
+        Tensor scores
+    SparseAttnIndexerScoresArgs sparseAttnIndexerScoresDefaults()
+    SparseAttnStatus sparseAttnIndexerScores(
+        const SparseAttnContext *, const SparseAttnIndexerScoresArgs *)
+
+    ctypedef struct SparseAttnIndexerTopKArgs:
+        SparseAttnIndexer indexer
+        SparseAttnTopKRows rows
+        int64_t max_score_bytes
+    SparseAttnIndexerTopKArgs sparseAttnIndexerTopKDefaults()
+    SparseAttnStatus sparseAttnIndexerTopK(
+        const SparseAttnContext *, const SparseAttnIndexerTopKArgs *)
+
+    ctypedef struct SparseAttnSparseMlaArgs:
+        Tensor q, pool, indices, out, lse
+        float scale
+    SparseAttnSparseMlaArgs sparseAttnSparseMlaDefaults()
+    SparseAttnStatus sparseAttnSparseMla(
+        const SparseAttnContext *, const SparseAttnSparseMlaArgs *)
+
     ctypedef enum SparseAttnDecodeVariant:
         pass
     ctypedef struct SparseAttnPagedDecodeArgs:

@@ -25,6 +25,7 @@ sparse_attn_add_unit_tests(runtime-tests
   Runtime/CacheTest.cpp
   Runtime/DecodeHazardTest.cpp
   Runtime/DecodeTest.cpp
+  Runtime/DsaTest.cpp
   Runtime/Fp8Test.cpp
   Runtime/HazardTest.cpp
   Runtime/ListTest.cpp
@@ -34,6 +35,10 @@ sparse_attn_add_unit_tests(runtime-tests
   Runtime/TopKTest.cpp
   Runtime/VectorTest.cpp)
 target_link_libraries(runtime-tests PRIVATE nlohmann_json::nlohmann_json)
+
+if(SPARSE_ATTN_CUDA)
+  add_executable(gather-ceiling ${PROJECT_SOURCE_DIR}/benchmarks/GatherCeiling.cu)
+endif()
 
 if(SPARSE_ATTN_COMPILER)
   sparse_attn_add_unit_tests(compiler-tests Compiler/ProgramTest.cpp)

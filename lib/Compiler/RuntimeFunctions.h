@@ -24,6 +24,9 @@ inline llvm::StringMap<void *> getRuntimeFunctions() {
       NAMED(sparseAttnSelect),           NAMED(sparseAttnSelectDecode),
       NAMED(sparseAttnSelectList),       NAMED(sparseAttnStemScores),
       NAMED(sparseAttnTopKPerRowDecode), NAMED(sparseAttnTopKPerRowPrefill),
+      NAMED(sparseAttnMapSlots),         NAMED(sparseAttnCausalRanges),
+      NAMED(sparseAttnIndexerScores),    NAMED(sparseAttnIndexerTopK),
+      NAMED(sparseAttnSparseMla),
   };
 #undef NAMED
 }

@@ -3,6 +3,7 @@ sparse_attn_add_mlir_library(SparseAttnDialect
   CacheOps.cpp
   DecodeOps.cpp
   Dialect.cpp
+  DsaOps.cpp
   OutputShapes.cpp
   PolicyOps.cpp
   PrefillOps.cpp

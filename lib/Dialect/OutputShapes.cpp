@@ -40,14 +40,18 @@ struct Sizes {
     return apply<arith::DivUIOp>(apply<arith::AddIOp>(tokens, slack),
                                  constant(int64_t(blockSize)));
   }
-  /// Those in the op's bound on keys, or else in its tables.
+  /// The op's bound on keys, or else what its tables have room for.
+  template <typename Op>
+  Value keys(Op op) const {
+    int64_t slots = cast<ShapedType>(op.getKCache().getType()).getRank() - 2;
+    return op.getMaxSeqlenK()
+               ? bound(op.getMaxSeqlenK())
+               : apply<arith::MulIOp>(dim(op.getBlockTables(), 1),
+                                      dim(op.getKCache(), slots));
+  }
   template <typename Op>
   Value keyBlocks(Op op) const {
-    return blocks(op.getMaxSeqlenK()
-                      ? bound(op.getMaxSeqlenK())
-                      : apply<arith::MulIOp>(dim(op.getBlockTables(), 1),
-                                             dim(op.getKCache(), 2)),
-                  op.getBlockSize());
+    return blocks(keys(op), op.getBlockSize());
   }
 };
 
@@ -109,6 +113,37 @@ SmallVector<Value> TopKPerRowDecodeOp::buildOutputShape(OpBuilder &builder,
 SmallVector<Value> TopKPerRowPrefillOp::buildOutputShape(OpBuilder &builder,
                                                          int64_t, Type) {
   return buildTopKShape(*this, builder);
+}
+
+SmallVector<Value> MapSlotsOp::buildOutputShape(OpBuilder &builder,
+                                                int64_t rank, Type) {
+  return Sizes{builder, getLoc()}.shape(getIndices(), rank);
+}
+
+SmallVector<Value> IndexerScoresOp::buildOutputShape(OpBuilder &builder,
+                                                     int64_t, Type) {
+  Sizes sizes = {builder, getLoc()};
+  return {sizes.dim(getQ(), 0), sizes.keys(*this)};
+}
+
+SmallVector<Value> CausalRangesOp::buildOutputShape(OpBuilder &builder,
+                                                    int64_t rank, Type) {
+  return Sizes{builder, getLoc()}.shape(getQ(), rank);
+}
+
+SmallVector<Value> IndexerTopKOp::buildOutputShape(OpBuilder &builder, int64_t,
+                                                   Type) {
+  Sizes sizes = {builder, getLoc()};
+  return {sizes.dim(getQ(), 0), sizes.bound(getK())};
+}
+
+SmallVector<Value> SparseMlaOp::buildOutputShape(OpBuilder &builder,
+                                                 int64_t rank, Type) {
+  Sizes sizes = {builder, getLoc()};
+  SmallVector<Value> shape = sizes.shape(getQ(), 2);
+  if (rank == 3)
+    shape.push_back(sizes.constant(kLatentChannels));
+  return shape;
 }
 
 SmallVector<Value> PagedDecodeOp::buildOutputShape(OpBuilder &builder,

@@ -51,7 +51,7 @@ LogicalResult sparse_attn::verifyRuntimeOp(RuntimeOp op, OutputCount outputs) {
   if (onTensors && failed(verifyUpdatedResults(op)))
     return failure();
   static constexpr StringLiteral kCounts[] = {"no output", "one output",
-                                              "two outputs"};
+                                              "two outputs", "three outputs"};
   if (size_t count = getOutputs(op).size();
       count < outputs.least || count > outputs.most)
     return op.emitOpError("must have ")

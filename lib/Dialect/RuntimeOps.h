@@ -26,6 +26,18 @@ void setBounds(Op op, Fields &fields) {
   fields.max_seqlen_k = toBound(op.getMaxSeqlenK());
 }
 
+template <typename Op>
+void setRanking(Op op, SparseAttnTopKRows &rows) {
+  rows.k = int32_t(op.getK());
+  rows.any_order = op.getOrder() == Order::Any;
+  rows.page_size = int32_t(op.getPageSize().value_or(0));
+  rows.max_seqlen = toBound(op.getMaxSeqlen());
+  rows.max_cluster_size = int32_t(op.getMaxClusterSize());
+  if (std::optional<TopKVariant> variant = op.getVariant())
+    rows.variant = SparseAttnTopKVariant(*variant);
+  rows.propagate_poison = op.getPropagatePoison();
+}
+
 /// The second output may be absent.
 template <typename Args>
 void passOutputs(RuntimeOp op, RuntimeCall &call, const Args &args,

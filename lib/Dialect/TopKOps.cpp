@@ -14,13 +14,7 @@ static_assert(int(TopKVariant::Short) == SparseAttnTopKShort &&
 template <typename Op, typename Args>
 static RuntimeCall makeTopKCall(Op op, StringLiteral function, Args &args) {
   SparseAttnTopKRows &rows = args.rows;
-  rows.k = int32_t(op.getK());
-  rows.any_order = op.getOrder() == Order::Any;
-  rows.page_size = int32_t(op.getPageSize().value_or(0));
-  rows.max_seqlen = toBound(op.getMaxSeqlen());
-  rows.max_cluster_size = int32_t(op.getMaxClusterSize());
-  if (std::optional<TopKVariant> variant = op.getVariant())
-    rows.variant = SparseAttnTopKVariant(*variant);
+  setRanking(op, rows);
   RuntimeCall call(function, args);
   call.pass(args, rows.logits, op.getLogits());
   call.pass(args, rows.block_tables, op.getBlockTables());
@@ -53,3 +47,18 @@ RuntimeCall TopKPerRowPrefillOp::getRuntimeCall() {
 LogicalResult TopKPerRowPrefillOp::verify() {
   return verifyRuntimeOp(*this, /*outputs=*/{1, 2});
 }
+
+RuntimeCall MapSlotsOp::getRuntimeCall() {
+  SparseAttnMapSlotsArgs args = sparseAttnMapSlotsDefaults();
+  args.page_size = int32_t(getPageSize());
+  args.next_n = int32_t(getNextN());
+  args.propagate_poison = getPropagatePoison();
+  RuntimeCall call("sparseAttnMapSlots", args);
+  call.pass(args, args.indices, getIndices());
+  call.pass(args, args.block_tables, getBlockTables());
+  call.pass(args, args.request_ids, getRequestIds());
+  call.pass(args, args.slots, getOutputs(*this)[0]);
+  return call;
+}
+
+LogicalResult MapSlotsOp::verify() { return verifyRuntimeOp(*this); }

@@ -63,10 +63,14 @@ Fault run(Verdict &verdict, const SparseAttnContext &context,
           const AppendProblem &problem);
 Fault run(Verdict &verdict, const SparseAttnContext &context,
           const CompactProblem &problem);
-Fault run(Verdict &verdict, const SparseAttnContext &context, const MapSlotsProblem &problem);
-Fault run(Verdict &verdict, const SparseAttnContext &context, const RangesProblem &problem);
-Fault run(Verdict &verdict, const SparseAttnContext &context, const IndexerProblem &problem);
-Fault run(Verdict &verdict, const SparseAttnContext &context, const MlaProblem &problem);
+Fault run(Verdict &verdict, const SparseAttnContext &context,
+          const MapSlotsProblem &problem);
+Fault run(Verdict &verdict, const SparseAttnContext &context,
+          const RangesProblem &problem);
+Fault run(Verdict &verdict, const SparseAttnContext &context,
+          const IndexerProblem &problem);
+Fault run(Verdict &verdict, const SparseAttnContext &context,
+          const MlaProblem &problem);
 } // namespace sparse_attn::gpu
 
 #endif // SPARSEATTN_LIB_RUNTIME_BACKENDS_H

@@ -239,15 +239,24 @@ struct MergeProblem {
     Mixture<kChannels> whole;
     for (int s = 0; s < count; ++s) {
       const Stack &stack = stacks[s];
-      for (int i = 0; i < stack.out.size[0]; ++i) {
-        Mixture<kChannels> part = {*stack.lse.at(i, token, head), 1};
+      auto part = [&](int i) {
+        Mixture<kChannels> one = {*stack.lse.at(i, token, head), 1};
         memcpy(elements, aligned(stack.out.at(i, token, head, channel)),
                sizeof(elements));
         for (int c = 0; c < kChannels; ++c)
-          part.values[c] = float(elements[c]);
-        if (!std::isinf(part.top))
-          whole.add(part);
-      }
+          one.values[c] = float(elements[c]);
+        return std::isinf(one.top) ? Mixture<kChannels>() : one;
+      };
+      // With no branch between them, the loads of these parts overlap.
+      constexpr int kAtOnce = 8;
+      int i = 0;
+      for (; i + kAtOnce <= stack.out.size[0]; i += kAtOnce)
+#pragma unroll
+        for (int next = 0; next < kAtOnce; ++next)
+          whole.add(part(i + next));
+#pragma unroll 1
+      for (; i < stack.out.size[0]; ++i)
+        whole.add(part(i));
     }
     if (sinks)
       whole.addSink(sinks[head]);

@@ -4,8 +4,8 @@
 
 using namespace sparse_attn;
 
-static Lengths bindLengths(Call &call, const DLTensor *q, const DLTensor *seqLens,
-                           const DLTensor *offsets) {
+static Lengths bindLengths(Call &call, const DLTensor *q,
+                           const DLTensor *seqLens, const DLTensor *offsets) {
   call.limitCount("tokens", double(q->shape[0]));
   return call.lengths(seqLens, offsets, {q->shape[0], "the rows of 'q'"});
 }
@@ -16,7 +16,8 @@ static void executeRanges(Call &call, const SparseAttnCausalRangesArgs &args) {
   problem.lengths = bindLengths(call, args.q, args.seq_lens, args.cu_seqlens_q);
   problem.starts = call.view<int32_t, 1>("row_starts", args.row_starts).data;
   problem.ends = call.view<int32_t, 1>("row_ends", args.row_ends).data;
-  problem.requestIds = call.view<int32_t, 1>("request_ids", args.request_ids).data;
+  problem.requestIds =
+      call.view<int32_t, 1>("request_ids", args.request_ids).data;
   problem.plan = call.allocatePlan(0, 0, 0);
   call.run(problem, problem.lengths);
 }
@@ -49,7 +50,8 @@ struct Indexer {
     whole.marks = ranges.marks = call.allocate<uint32_t>(tokens).data;
     ranges.runTokens = kRunHeads / whole.heads();
     ranges.sliceTokens = std::max(tokens, 1);
-    whole.window = std::clamp(tokens / std::max(lengths.requests, 1), 1, ranges.runTokens);
+    whole.window =
+        std::clamp(tokens / std::max(lengths.requests, 1), 1, ranges.runTokens);
   }
 
   void findRuns() const { call.run(ranges, ranges.lengths); }
@@ -75,7 +77,8 @@ struct Indexer {
 static void executeScores(Call &call, const SparseAttnIndexerScoresArgs &args) {
   Indexer indexer(call, args.indexer);
   View<float, 2> scores = call.view<float, 2>("scores", args.scores);
-  indexer.ranges.lengths.keys.tighten(scores.size[1], "what 'scores' has room for");
+  indexer.ranges.lengths.keys.tighten(scores.size[1],
+                                      "what 'scores' has room for");
   indexer.whole.completesRows = true;
   indexer.findRuns();
   indexer.score(0, scores);
@@ -90,9 +93,14 @@ static void executeTopK(Call &call, const SparseAttnIndexerTopKArgs &args) {
   RangesProblem &ranges = indexer.ranges;
   // Rows that start at a line of the cache are written and read faster.
   constexpr int kLineScores = 32;
-  int64_t width = ceilDiv(std::max<int64_t>(ranges.lengths.keys.value, 1), kLineScores) * kLineScores;
-  int most = int(std::clamp<int64_t>(args.max_score_bytes / width / int(sizeof(float)), 1, ranges.sliceTokens));
-  ranges.sliceTokens = ceilDiv(ranges.sliceTokens, ceilDiv(ranges.sliceTokens, most));
+  int64_t width =
+      ceilDiv(std::max<int64_t>(ranges.lengths.keys.value, 1), kLineScores) *
+      kLineScores;
+  int most =
+      int(std::clamp<int64_t>(args.max_score_bytes / width / int(sizeof(float)),
+                              1, ranges.sliceTokens));
+  ranges.sliceTokens =
+      ceilDiv(ranges.sliceTokens, ceilDiv(ranges.sliceTokens, most));
   ranges.skippedKeys = args.rows.k;
   View<float, 2> scores = call.allocate<float>(ranges.sliceTokens, width);
   if (!call.isReadyToRun())
@@ -114,13 +122,15 @@ static void executeTopK(Call &call, const SparseAttnIndexerTopKArgs &args) {
   }
 }
 
-SparseAttnStatus sparseAttnCausalRanges(const SparseAttnContext *context,
-                                        const SparseAttnCausalRangesArgs *args) {
+SparseAttnStatus
+sparseAttnCausalRanges(const SparseAttnContext *context,
+                       const SparseAttnCausalRangesArgs *args) {
   return enter("causal_ranges", context, args, executeRanges);
 }
 
-SparseAttnStatus sparseAttnIndexerScores(const SparseAttnContext *context,
-                                         const SparseAttnIndexerScoresArgs *args) {
+SparseAttnStatus
+sparseAttnIndexerScores(const SparseAttnContext *context,
+                        const SparseAttnIndexerScoresArgs *args) {
   return enter("indexer_scores", context, args, executeScores);
 }
 

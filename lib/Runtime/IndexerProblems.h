@@ -1,4 +1,5 @@
-//===- IndexerProblems.h - The indexer's scores, and each token's range -*- C++ -*-===//
+//===- IndexerProblems.h - The indexer's scores, and each token's range -*- C++
+//-*-===//
 
 #ifndef SPARSEATTN_LIB_RUNTIME_INDEXERPROBLEMS_H
 #define SPARSEATTN_LIB_RUNTIME_INDEXERPROBLEMS_H
@@ -52,7 +53,8 @@ struct RangesProblem {
     if (isOwned && !isBad) {
       end = std::max(request.position + query + 1, 0);
       int inSlice = token % sliceTokens;
-      int count = std::min({runTokens, request.queries - query, sliceTokens - inSlice});
+      int count =
+          std::min({runTokens, request.queries - query, sliceTokens - inSlice});
       int keys = request.position + query + count;
       if (std::min(query, inSlice) % runTokens == 0 && keys > skippedKeys)
         run = {index, count, keys};
@@ -95,8 +97,9 @@ struct IndexerProblem {
   SPARSE_ATTN_SHARED Batch::Slot locate(int token, const Run &run, int key,
                                         Report report) const {
     auto [entry, offset] = pageSize.divide(key);
-    int page = checkPage(blockTables[run.request * blockTables.rowStride + entry],
-                         k.size[0], run.request, entry, report);
+    int page =
+        checkPage(blockTables[run.request * blockTables.rowStride + entry],
+                  k.size[0], run.request, entry, report);
     if (page < 0)
       for (int i = 0; i < run.tokens; ++i)
         marks[token + i] = kPoisonMark;

@@ -9,11 +9,13 @@ using namespace sparse_attn;
 static void mergeParts(Call &call, const SparseAttnSparseMlaArgs &args,
                        MlaProblem &problem) {
   int parts = problem.parts.value;
-  problem.out = call.allocate<Half>(parts, problem.tokens(), problem.heads(), kLatentChannels);
+  problem.out = call.allocate<Half>(parts, problem.tokens(), problem.heads(),
+                                    kLatentChannels);
   problem.lse = call.allocate<float>(parts, problem.tokens(), problem.heads());
   MergeProblem &merge = problem.merge;
   merge.count = 1;
-  merge.stacks[0] = {problem.out.as<const char>(), problem.lse.as<const float>()};
+  merge.stacks[0] = {problem.out.as<const char>(),
+                     problem.lse.as<const float>()};
   merge.out = call.view<char, 3>("out", args.out);
   merge.lse = call.view<float, 2>("lse", args.lse);
   merge.type = FloatType::BF16;
@@ -28,7 +30,8 @@ static void execute(Call &call, const SparseAttnSparseMlaArgs &args) {
   problem.lse = call.view<float, 3>("lse", args.lse);
   problem.isPacked = !sameType(args.pool->dtype, kBF16);
   problem.scale = args.scale;
-  call.limitCount("heads, over all tokens", double(problem.tokens()) * problem.heads());
+  call.limitCount("heads, over all tokens",
+                  double(problem.tokens()) * problem.heads());
   call.limitCount("indices for each token", problem.listLength());
   if (call.verdict.failed())
     return;
@@ -36,7 +39,8 @@ static void execute(Call &call, const SparseAttnSparseMlaArgs &args) {
   int tiles = std::max(ceilDiv(problem.listLength(), kMlaTileSlots), 1);
   int each = call.context.device.device_type == kDLCPU
                  ? tiles
-                 : chooseMlaPartTiles(problem.tokens(), problem.heads(), tiles, Target());
+                 : chooseMlaPartTiles(problem.tokens(), problem.heads(), tiles,
+                                      Target());
   problem.parts = Divisor::of(ceilDiv(tiles, each));
   problem.partLength = each * kMlaTileSlots;
   if (each < tiles)

@@ -7,7 +7,8 @@
 
 namespace sparse_attn {
 
-/// Binds what `args` say of the indices, and leaves the logits and their ranges.
+/// Binds what `args` say of the indices, and leaves the logits and their
+/// ranges.
 void bindRanking(Call &call, const SparseAttnTopKRows &args,
                  TopKProblem &problem, const char *tablesName);
 
@@ -19,7 +20,8 @@ void runWithMap(Call &call, const Problem &problem) {
   limits.requests = map.requests;
   limits.keys.tighten(int64_t(map.tablePages) * map.pageSize,
                       "what 'block_tables' has room for");
-  call.run(problem, limits, {map.lastPage, "the last page whose slots fit in 32 bits"});
+  call.run(problem, limits,
+           {map.lastPage, "the last page whose slots fit in 32 bits"});
 }
 
 } // namespace sparse_attn

@@ -21,8 +21,11 @@ struct SlotMap {
 
   /// Finds the table of `row`, and checks that it has room for `keys`. With no
   /// ids and several tables, `request` stays.
-  SPARSE_ATTN_SHARED Fault findTable(int row, int64_t keys, int &request) const {
-    int64_t found = requestIds.data ? requestIds[row] : requests == 1 ? 0 : request;
+  SPARSE_ATTN_SHARED Fault findTable(int row, int64_t keys,
+                                     int &request) const {
+    int64_t found = requestIds.data ? requestIds[row]
+                    : requests == 1 ? 0
+                                    : request;
     if (found < 0 || found >= requests)
       return {Fault::RequestId, row, found};
     request = int(found);
@@ -59,7 +62,8 @@ struct MapSlotsProblem {
       int index = *indices.at(row, i), request = row / nextN;
       if (index < 0) {
         *slots.at(row, i) = -1;
-      } else if (Fault fault = map.findTable(row, index + int64_t(1), request)) {
+      } else if (Fault fault =
+                     map.findTable(row, index + int64_t(1), request)) {
         report(fault);
         *slots.at(row, i) = map.poison;
       } else {

@@ -21,7 +21,8 @@ void sparse_attn::bindRanking(Call &call, const SparseAttnTopKRows &args,
   problem.maxSeqlen = args.max_seqlen;
   problem.maxClusterSize = args.max_cluster_size;
   if (args.block_tables)
-    bindTables(call, tablesName, *args.block_tables, args.page_size, problem.map);
+    bindTables(call, tablesName, *args.block_tables, args.page_size,
+               problem.map);
   if (args.propagate_poison)
     problem.map.poison = kPoisonedIndex;
   call.limitCount("rows", problem.indices.size[0]);
@@ -39,8 +40,10 @@ static void rankRows(Call &call, const SparseAttnTopKRows &args,
   problem.hasPlainRanges = problem.nextN == 1 && problem.ends.rowStride == 1 &&
                            problem.starts.type == IndexView::Type::I32 &&
                            problem.ends.type == IndexView::Type::I32;
-  if (args.propagate_poison && problem.type == FloatType::F32 && problem.width() > 0)
-    problem.marks = {problem.logitsOf<uint32_t>(0), {problem.rows()},
+  if (args.propagate_poison && problem.type == FloatType::F32 &&
+      problem.width() > 0)
+    problem.marks = {problem.logitsOf<uint32_t>(0),
+                     {problem.rows()},
                      {strideOf(*args.logits, 0)}};
   problem.plan = call.allocatePlan(0, 0, 0);
   runWithMap(call, problem);
@@ -68,7 +71,8 @@ static void executeMap(Call &call, const SparseAttnMapSlotsArgs &args) {
   MapSlotsProblem problem;
   problem.indices = call.view<const int32_t, 2>("indices", args.indices);
   problem.slots = call.view<int32_t, 2>("slots", args.slots);
-  bindTables(call, "block_tables", *args.block_tables, args.page_size, problem.map);
+  bindTables(call, "block_tables", *args.block_tables, args.page_size,
+             problem.map);
   problem.map.requestIds = call.indices("request_ids", args.request_ids);
   if (args.propagate_poison)
     problem.map.poison = kPoisonedIndex;

@@ -97,7 +97,8 @@ struct TopKProblem {
       fault = map.findTable(row.index, row.end - row.origin, row.request);
     if (fault)
       report(fault);
-    bool isPoisoned = fault || (marks.data && *marks.at(row.index) == kPoisonMark);
+    bool isPoisoned =
+        fault || (marks.data && *marks.at(row.index) == kPoisonMark);
     int32_t *result = indices.at(row.index);
     for (unsigned i = member; i < unsigned(k()); i += size) {
       int index = result[i], slot = index;

@@ -7,7 +7,9 @@ sparse_attn_add_mlir_library(SparseAttnTransforms
   FoldRetention.cpp
   ForwardCopies.cpp
   FuseGather.cpp
+  FuseIndexer.cpp
   FuseScoring.cpp
+  FuseSlotMapping.cpp
   ImportStablehlo.cpp
   LowerToRuntime.cpp
   PackSelection.cpp

@@ -41,6 +41,25 @@ static void selectBits(SelectOp op) {
   bytes.replaceUsesWithIf(bits, isAttentionMask);
 }
 
+static bool takesPoisonedIndices(OpOperand &use) {
+  if (auto mapping = dyn_cast<MapSlotsOp>(use.getOwner()))
+    return mapping.getPropagatePoison() && mapping.getIndices() == use.get();
+  auto attention = dyn_cast<SparseMlaOp>(use.getOwner());
+  return attention && attention.getIndices() == use.get();
+}
+
+/// Gives attention indices of its own that carry poison. Any other user keeps
+/// those with -1.
+template <typename Op>
+static void poisonIndices(Op op) {
+  if (op->getNumResults() == 0 || op.getPropagatePoison() ||
+      llvm::none_of(op->getResult(0).getUses(), takesPoisonedIndices))
+    return;
+  auto own = cast<Op>(OpBuilder(op).clone(*op));
+  own.setPropagatePoison(true);
+  op->getResult(0).replaceUsesWithIf(own->getResult(0), takesPoisonedIndices);
+}
+
 static void packRows(Operation *op) {
   RankedTensorType padded = typeOf(op);
   op->getResult(0).setType(padded.clone(
@@ -73,6 +92,10 @@ namespace {
 struct PackSelection : sparse_attn::impl::PackSelectionPassBase<PackSelection> {
   void runOnOperation() override {
     getOperation()->walk(selectBits);
+    getOperation()->walk(poisonIndices<MapSlotsOp>);
+    getOperation()->walk(poisonIndices<TopKPerRowDecodeOp>);
+    getOperation()->walk(poisonIndices<TopKPerRowPrefillOp>);
+    getOperation()->walk(poisonIndices<IndexerTopKOp>);
     eraseDeadOps(getOperation());
     getOperation()->walk(packScores);
   }

@@ -47,6 +47,8 @@ void sparse_attn::buildOptimizationPipeline(OpPassManager &manager,
     manager.addPass(createFuseGatherPass({options.remarks}));
     manager.addPass(createShareSelectionsPass());
     manager.addPass(createFuseScoringPass({options.remarks}));
+    manager.addPass(createFuseSlotMappingPass({options.remarks}));
+    manager.addPass(createFuseIndexerPass({options.remarks}));
   }
   manager.addPass(createPackSelectionPass());
   manager.addPass(createSelectDispatchPass({options.remarks}));

@@ -21,6 +21,11 @@ static TopKChoice choose(TopKOp op, const Target &target) {
       int64_t(op.getMaxSeqlen().value_or(SPARSE_ATTN_NO_BOUND)), target);
 }
 
+/// The rows of a slice, and so the variant, are known only at the launch.
+static TopKChoice choose(IndexerTopKOp, const Target &) {
+  return {SparseAttnTopKAuto, "it depends on the size of a slice"};
+}
+
 static DecodeChoice choose(PagedDecodeOp op, const Target &target) {
   DecodeChoice choice = {};
   op.getRuntimeCall().describe([&](const void *filled) {
@@ -80,8 +85,9 @@ struct SelectDispatch
     getOperation()->walk(hintListLength);
     getOperation()->walk([&](Operation *op) {
       TypeSwitch<Operation *>(op)
-          .Case<TopKPerRowDecodeOp, TopKPerRowPrefillOp, PagedPrefillOp,
-                PagedDecodeOp>([&](auto typed) { dispatch(typed, remarks); });
+          .Case<TopKPerRowDecodeOp, TopKPerRowPrefillOp, IndexerTopKOp,
+                PagedPrefillOp, PagedDecodeOp>(
+              [&](auto typed) { dispatch(typed, remarks); });
     });
   }
 };

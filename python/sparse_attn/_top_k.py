@@ -7,6 +7,7 @@ from torch import Tensor
 
 from sparse_attn import _binding
 from sparse_attn._dispatch import Op, Values, require_tensor
+from sparse_attn._shapes import blocks_in, empty_like, size_of
 
 Order = Literal["ascending", "any"]
 Variant = Literal["short", "long", "cluster", "adaptive"]
@@ -19,9 +20,7 @@ _ROWS = (
 
 def _allocate(out: Tensor | None, values: Values) -> list[Tensor]:
     logits, k = require_tensor("logits", values[0]), values[1]
-    # Any size serves a wrong argument, which leaves the message to the runtime.
-    rows = logits.size(0) if logits.dim() else 0
-    columns = k if isinstance(k, (int, torch.SymInt)) and k >= 0 else 0
+    rows, columns = size_of(logits, 0), blocks_in(k, 1)
     outputs = [logits.new_empty(rows, columns, dtype=torch.int32) if out is None else out]
     if values[2]:
         outputs.append(logits.new_empty(rows, columns))
@@ -105,3 +104,31 @@ def top_k_per_row_prefill(
     rows = logits, k, return_values, order, block_tables, page_size, max_seqlen, variant
     outputs = _PREFILL.call(out, (*rows, row_starts, row_ends, request_ids, relative, validate))
     return (outputs[0], outputs[1]) if return_values else outputs[0]
+
+
+_MAP_SLOTS = Op(
+    _binding.map_slots,
+    "(Tensor indices, Tensor block_tables, int page_size, Tensor? request_ids, int next_n, "
+    "bool validate) -> Tensor[]",
+    lambda out, values: [empty_like("indices", values[0]) if out is None else out],
+)
+
+
+def map_slots(
+    indices: Tensor,
+    block_tables: Tensor,
+    page_size: int,
+    *,
+    request_ids: Tensor | None = None,
+    next_n: int = 1,
+    validate: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Turns index t into the slot table[t // page_size] * page_size + t % page_size.
+
+    Args:
+        indices: int32 [rows, k]. Negative ones become -1.
+        request_ids: [rows], each row's row of `block_tables`. Without it, that is r // next_n.
+    """
+    values = indices, block_tables, page_size, request_ids, next_n, validate
+    return _MAP_SLOTS.call(out, values)[0]

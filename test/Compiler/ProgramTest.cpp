@@ -24,9 +24,13 @@ Program compile(const std::string &source, bool optimize = true) {
 }
 
 /// Runs in the repository's root.
-std::string readStemPrefill(const std::string &suffix = "") {
-  std::ifstream stream("examples/stem_prefill" + suffix + ".mlir");
+std::string readExample(const std::string &name) {
+  std::ifstream stream("examples/" + name + ".mlir");
   return {std::istreambuf_iterator<char>(stream), {}};
+}
+
+std::string readStemPrefill(const std::string &suffix = "") {
+  return readExample("stem_prefill" + suffix);
 }
 
 SparseAttnStatus run(const Program &program, DLDevice device,
@@ -228,19 +232,7 @@ TEST_P(ProgramTest, QueriesSlicedFromAFusedTensor) {
   EXPECT_THAT(sparseAttnLastError(), testing::HasSubstr("out-of-bounds"));
 }
 
-/// For 32 and 8 heads of 128, on pages of 16.
-size_t workspaceBytes(const Program &program, int64_t tokens, int64_t requests,
-                      int64_t longest = 131072) {
-  std::vector<Shape> shapes = {{tokens, 32, 128},
-                               {tokens / 16, 8, 16, 128},
-                               {tokens / 16, 8, 16, 128},
-                               {requests, longest / 16},
-                               {requests},
-                               {requests + 1},
-                               {requests},
-                               {tokens, 32},
-                               {1},
-                               {1}};
+size_t workspaceBytes(const Program &program, std::vector<Shape> shapes) {
   shapes.resize(program.arguments.size());
   DLDevice device = {kDLCUDA, 0};
   std::vector<DLTensor> arguments;
@@ -255,6 +247,22 @@ size_t workspaceBytes(const Program &program, int64_t tokens, int64_t requests,
   EXPECT_OK(
       program.entry(&query, arguments.data(), ResultTensors(program).data()));
   return bytes;
+}
+
+/// For 32 and 8 heads of 128, on pages of 16.
+size_t workspaceBytes(const Program &program, int64_t tokens, int64_t requests,
+                      int64_t longest = 131072) {
+  std::vector<Shape> shapes = {{tokens, 32, 128},
+                               {tokens / 16, 8, 16, 128},
+                               {tokens / 16, 8, 16, 128},
+                               {requests, longest / 16},
+                               {requests},
+                               {requests + 1},
+                               {requests},
+                               {tokens, 32},
+                               {1},
+                               {1}};
+  return workspaceBytes(program, shapes);
 }
 
 TEST(WorkspaceTest, StaysSmallBesideQ) {
@@ -282,6 +290,22 @@ TEST(WorkspaceTest, IsSmallerThanQAtAMillionTokens) {
                      std::to_string(bytes));
     }
   }
+}
+
+TEST(WorkspaceTest, DeepSeekPrefillHoldsOneSliceOfScores) {
+  constexpr int64_t kTokens = 131072, kPages = kTokens / 64;
+  std::vector<Shape> shapes = {{kTokens, 128, 576},
+                               {kTokens, 576},
+                               {kTokens, 64, 128},
+                               {kPages, 64, 128},
+                               {kPages, 64},
+                               {kTokens, 64},
+                               {1, kPages},
+                               {1},
+                               {2}};
+  size_t bytes = workspaceBytes(compile(readExample("dsa_prefill")), shapes);
+  EXPECT_LT(bytes, size_t(2) << 30);
+  RecordProperty("bytes", std::to_string(bytes));
 }
 
 } // namespace

@@ -13,6 +13,7 @@ from sparse_attn import Policy
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PROGRAM = sparse_attn.compile(EXAMPLES / "stem_prefill.mlir")
 QUEST_STEP = sparse_attn.compile(EXAMPLES / "quest_decode.mlir")
+OTHER_CHECKS = ["test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
 
 
 def decode_operands(q, k_cache, v_cache, block_tables, seq_lens):
@@ -39,6 +40,22 @@ def decode_ops(q, k, v, k_cache, v_cache, summaries, tables, lens):
     return *merged, *chosen, *recent, *short, kept, v_cache, summaries
 
 
+def deepseek_ops(q, k_cache, tables, lens, offsets):
+    index_q = q[:, :1].repeat(1, 32, 2).to(torch.float8_e4m3fn)
+    keys = torch.cat(k_cache.unbind(1), 2)
+    scales, weights = keys[..., 0].float(), q[:, 0, :32].float()
+    indexer = index_q, keys.to(index_q.dtype), scales, weights, tables, lens, offsets
+    slots = sparse_attn.map_slots(
+        sparse_attn.indexer_top_k(*indexer, k=5),
+        tables,
+        16,
+        request_ids=sparse_attn.causal_ranges(q, lens, offsets)[2],
+    )
+    pool = k_cache[:, 0].flatten(0, 1).repeat(1, 9)
+    attended = sparse_attn.sparse_mla(q.repeat(1, 1, 9), pool, slots, 0.1, return_lse=True)
+    return sparse_attn.indexer_scores(*indexer), *attended
+
+
 def direct_ops(q, k_cache, v_cache, block_tables, seq_lens, cu_seqlens_q):
     batch = q, k_cache, v_cache, block_tables, seq_lens, cu_seqlens_q
     scores = sparse_attn.stem_scores(*batch)
@@ -54,7 +71,8 @@ def direct_ops(q, k_cache, v_cache, block_tables, seq_lens, cu_seqlens_q):
     best = sparse_attn.top_k_per_row_decode(logits, seq_lens, 7, return_values=True)
     ranged = sparse_attn.top_k_per_row_prefill(logits, cu_seqlens_q[:-1], seq_lens, 7)
     decoded = decode_ops(*decode_operands(*batch[:5]))
-    return stem, mask, out * 2, lse, given, *best, ranged, *decoded
+    deepseek = deepseek_ops(q, k_cache, *batch[3:])
+    return stem, mask, out * 2, lse, given, *best, ranged, *decoded, *deepseek
 
 
 def all_ops(*batch):
@@ -90,9 +108,11 @@ def test_opcheck(batch):
 
     with Recorder():
         all_ops(*batch.values())
-    assert len({op for op, _ in calls}) == 17
+    assert len({op for op, _ in calls}) == 22
     for op, args in calls:
-        assert set(torch.library.opcheck(op, args).values()) == {"SUCCESS"}
+        # The check of the schema compares the operands, which PyTorch cannot do in FP8.
+        checks = ["test_schema"] * ("indexer" not in op.name()) + OTHER_CHECKS
+        assert set(torch.library.opcheck(op, args, test_utils=checks).values()) == {"SUCCESS"}
 
 
 def test_tracers_see_the_ops(batch):

@@ -51,3 +51,18 @@ func.func @given_scores_carry_no_poison(%q: !q, %kv: !cache, %tables: !tables, %
       batch(%tables, %lens, %cu : !tables, !lens, !lens) mask(%mask : !mask) -> !q
   return %out : !q
 }
+
+// Attention gets indices that carry poison, and the caller those that do not.
+// CHECK-LABEL: @listed_slots
+// CHECK: %[[OWN:.*]] = sparse_attn.map_slots {{.*}} {page_size = 4 : i64, propagate_poison}
+// CHECK: %[[SHOWN:.*]] = sparse_attn.map_slots {{.*}} {page_size = 4 : i64}
+// CHECK: sparse_mla {{.*}} indices(%[[OWN]]
+// CHECK: return %{{.*}}, %[[SHOWN]]
+func.func @listed_slots(%q: tensor<?x8x576xbf16>, %pool: tensor<?x576xbf16>, %i: tensor<?x?xi32>)
+    -> (tensor<?x8x512xbf16>, tensor<?x?xi32>) {
+  %slots = sparse_attn.map_slots %i : tensor<?x?xi32> block_tables(%i : tensor<?x?xi32>)
+      {page_size = 4} -> tensor<?x?xi32>
+  %out = sparse_attn.sparse_mla %q : tensor<?x8x576xbf16> pool(%pool : tensor<?x576xbf16>)
+      indices(%slots : tensor<?x?xi32>) {scale = 1.0} -> tensor<?x8x512xbf16>
+  return %out, %slots : tensor<?x8x512xbf16>, tensor<?x?xi32>
+}

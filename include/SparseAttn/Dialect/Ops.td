@@ -2,6 +2,7 @@
 
 include "SparseAttn/Dialect/CacheOps.td"
 include "SparseAttn/Dialect/DecodeOps.td"
+include "SparseAttn/Dialect/DsaOps.td"
 include "SparseAttn/Dialect/ListOps.td"
 include "SparseAttn/Dialect/PolicyOps.td"
 include "SparseAttn/Dialect/PrefillOps.td"

@@ -220,7 +220,8 @@ inline int chooseMlaPartTiles(int64_t tokens, int heads, int tiles,
            (parts > 1 ? kMergeCost + tasks * parts / atOnce : 0);
   };
   int best = tiles;
-  for (int parts = 2; parts <= kMostParts && tasks < 4 * int64_t(atOnce); ++parts)
+  for (int parts = 2; parts <= kMostParts && tasks < 4 * int64_t(atOnce);
+       ++parts)
     if (cost(ceilDiv(tiles, parts)) < cost(best))
       best = ceilDiv(tiles, parts);
   return best;

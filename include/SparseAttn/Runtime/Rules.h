@@ -46,7 +46,8 @@ inline constexpr int kDefaultThresholdBlocks = 4;
 inline constexpr int kStemStride = 16;
 inline constexpr int kMaxStemBlockSize = 1024;
 inline constexpr int kIndexerHeadSize = 128;
-/// A slot of an MLA pool has these channels. The latent ones are also its value.
+/// A slot of an MLA pool has these channels. The latent ones are also its
+/// value.
 inline constexpr int kLatentChannels = 512, kRopeChannels = 64,
                      kSlotChannels = kLatentChannels + kRopeChannels;
 /// A packed slot has the latent channels in e4m3, an f32 scale for each group

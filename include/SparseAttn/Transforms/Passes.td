@@ -78,6 +78,32 @@ def FuseScoringPass : Pass<"sparse-attn-fuse-scoring"> {
   ];
 }
 
+def FuseSlotMappingPass : Pass<"sparse-attn-fuse-slot-mapping"> {
+  let summary = "Let a top-k map its own indices to slots";
+  let description = [{
+    That saves a launch and a tensor. It applies if nothing else uses the indices,
+    and both ops give each row the same request.
+  }];
+  let options = [
+    Option<"remarks", "remarks", "bool", /*default=*/"true",
+           "Say why a pair was not fused">
+  ];
+}
+
+def FuseIndexerPass : Pass<"sparse-attn-fuse-indexer"> {
+  let summary = "Score only what a top-k needs, a slice at a time";
+  let description = [{
+    `indexer_scores` and a top-k become `indexer_top_k`. It skips rows that are no
+    longer than k, and never holds the scores of all tokens. It applies if nothing
+    else uses the scores, and the top-k gives no values and ranks just the keys
+    that each token sees: by `causal_ranges`, or in decode by the same `seq_lens`.
+  }];
+  let options = [
+    Option<"remarks", "remarks", "bool", /*default=*/"true",
+           "Say why a pair was not fused">
+  ];
+}
+
 def PackSelectionPass : Pass<"sparse-attn-pack-selection"> {
   let summary = "Give scores and masks their compact forms between our own ops";
   let description = [{
@@ -85,6 +111,9 @@ def PackSelectionPass : Pass<"sparse-attn-pack-selection"> {
     data. Where scoring, selection and attention share their offsets and nothing
     else looks, the rows of all requests are packed end to end, so that one long
     request does not pad the short ones.
+
+    Lists of slots have no room for poison, since -1 is padding. So the ops that
+    make them for `sparse_mla` give an index past every pool instead.
   }];
 }
 

@@ -125,11 +125,13 @@ private:
         return op.emitOpError(
                    "has a size that the lengths do not determine, in ")
                << describe(shape) << ": give it a static one for the report";
-      if (llvm::none_of(ArrayRef<StringRef>{"k_cache", "v_cache",
-                                            "page_summaries", "k_scale"},
-                        [&, buffer = buffer](StringRef name) {
-                          return getInput(op, name) == buffer;
-                        }))
+      bool isRead = !isa<CausalRangesOp>(op) || buffer != getInput(op, "q");
+      if (isRead && llvm::none_of(ArrayRef<StringRef>{"k_cache", "v_cache",
+                                                      "page_summaries",
+                                                      "k_scale", "pool"},
+                                  [&, buffer = buffer](StringRef name) {
+                                    return getInput(op, name) == buffer;
+                                  }))
         bytes += double(ShapedType::getNumElements(shape)) *
                  getElementTypeOrSelf(buffer).getIntOrFloatBitWidth() / 8;
     }

@@ -10,6 +10,8 @@ using namespace mlir;
 using namespace sparse_attn;
 using namespace sparse_attn::reporting;
 
+static constexpr int64_t kUsualIndexerHeads = 64;
+
 /// The last dimensions of an operand, as far as its name tells them.
 static SmallVector<int64_t> getUsualShape(RuntimeOp op, StringRef name,
                                           int64_t rank,
@@ -26,6 +28,16 @@ static SmallVector<int64_t> getUsualShape(RuntimeOp op, StringRef name,
           columns = ceilDiv(longest, blockSize);
 
   using Shape = SmallVector<int64_t>;
+  if (isIndexer(op) && name.starts_with("k_"))
+    return name == "k_cache" ? Shape{pages, pageSize, kIndexerHeadSize}
+                             : Shape{pages, pageSize};
+  if (isIndexer(op) && (name == "q" || name == "weights"))
+    return name == "q" ? Shape{tokens, kUsualIndexerHeads, kIndexerHeadSize}
+                       : Shape{tokens, kUsualIndexerHeads};
+  if (isa<SparseMlaOp, MapSlotsOp>(op) && name == "indices")
+    return {tokens, longest};
+  if (isa<SparseMlaOp>(op) && name == "q")
+    return {tokens, heads, kSlotChannels};
   if (name == "scores" && rank < 4)
     return rank == 3 ? Shape{requests, kvHeads, columns}
                      : Shape{requests, columns};
@@ -35,7 +47,8 @@ static SmallVector<int64_t> getUsualShape(RuntimeOp op, StringRef name,
       .Cases({"k", "v"}, {tokens, kvHeads, headSize})
       .Cases({"k_cache", "v_cache"}, {pages, kvHeads, pageSize, headSize})
       .Case("page_summaries", {pages, kvHeads, 2, headSize})
-      .Cases({"block_tables", "dst_block_tables", "kv_page_offsets"},
+      .Cases({"block_tables", "dst_block_tables", "slot_tables",
+              "kv_page_offsets"},
              rank == 2 ? Shape{requests, width}
                        : Shape{kvHeads, requests, 2, width})
       .Cases({"seq_lens", "q_seq_lens", "kv_seq_lens", "num_prompt_tokens",
@@ -45,6 +58,7 @@ static SmallVector<int64_t> getUsualShape(RuntimeOp op, StringRef name,
              {requests + 1})
       .Cases({"scores", "mask"}, {requests, heads, rows, columns})
       .Cases({"row_starts", "row_ends", "request_ids"}, {tokens})
+      .Case("pool", {pages * pageSize, kSlotChannels})
       .Case("logits", {tokens, longest})
       .Case("available_blocks", {requests, longest})
       .Cases({"alibi_slopes", "sinks"}, {heads})
@@ -63,6 +77,14 @@ Shapes::Shapes(func::FuncOp function, Workload &workload) {
             own > 0)
           size = own;
     };
+    if (isa<CausalRangesOp>(op))
+      return;
+    if (auto size = op->getAttrOfType<IntegerAttr>("page_size"))
+      workload.pageSize = size.getInt();
+    if (isIndexer(op))
+      return adopt("k_cache", 1, workload.pageSize);
+    if (isa<SparseMlaOp>(op))
+      workload.kvHeads = 1;
     adopt("q", 1, workload.heads);
     adopt("q", 2, workload.headSize);
     adopt("k_cache", 1, workload.kvHeads);

@@ -42,6 +42,10 @@ private:
   mutable llvm::DenseMap<mlir::Value, int64_t> known;
 };
 
+inline bool isIndexer(mlir::Operation *op) {
+  return mlir::isa<IndexerScoresOp, IndexerTopKOp>(op);
+}
+
 } // namespace sparse_attn::reporting
 
 #endif // SPARSEATTN_LIB_COMPILER_REPORT_SHAPES_H

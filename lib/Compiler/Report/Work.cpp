@@ -75,9 +75,53 @@ static Tally count(RuntimeOp op, const SparseAttnPolicy &policy,
   return tally;
 }
 
+/// The sum over all tokens of `count(keys that the token sees)`.
+static double sumOverTokens(const Workload &workload,
+                            function_ref<int64_t(int64_t)> count) {
+  double sum = 0;
+  for (auto [queries, keys] : llvm::zip_equal(workload.queries, workload.keys))
+    for (int64_t seen = std::max(keys - queries, 0) + 1; seen <= keys; ++seen)
+      sum += double(count(seen));
+  return sum;
+}
+
+static Work countIndexer(RuntimeOp op, const Workload &workload,
+                         const Shapes &shapes) {
+  auto fused = dyn_cast<IndexerTopKOp>(op.getOperation());
+  int64_t skipped = fused ? int64_t(fused.getK()) : 0;
+  Work work;
+  work.flops =
+      2.0 * kIndexerHeadSize * double(shapes.shapeOf(getInput(op, "q"))[1]) *
+      sumOverTokens(workload,
+                    [&](int64_t seen) { return seen > skipped ? seen : 0; });
+  for (auto [queries, keys] : llvm::zip_equal(workload.queries, workload.keys))
+    if (queries > 0 && keys > skipped)
+      work.cacheBytes += double(keys) * (kIndexerHeadSize + sizeof(float));
+  return work;
+}
+
+static Work countMla(SparseMlaOp op, const Workload &workload,
+                     const Shapes &shapes) {
+  int64_t listed = shapes.shapeOf(op.getIndices())[1];
+  double pairs = sumOverTokens(
+      workload, [&](int64_t seen) { return std::min(seen, listed); });
+  bool isPacked = shapes.shapeOf(op.getPool())[1] == kPackedSlotBytes;
+  Work work;
+  work.flops =
+      2.0 * (kSlotChannels + kLatentChannels) * double(workload.heads) * pairs;
+  work.cacheBytes = std::min(pairs, llvm::sum_of(workload.keys, 0.0)) *
+                    (isPacked ? kPackedSlotBytes : kSlotChannels * 2);
+  work.isBound = true;
+  return work;
+}
+
 Work reporting::countWork(RuntimeOp op,
                           const std::optional<SparseAttnPolicy> &policy,
                           const Workload &workload, const Shapes &shapes) {
+  if (isIndexer(op))
+    return countIndexer(op, workload, shapes);
+  if (auto mla = dyn_cast<SparseMlaOp>(op.getOperation()))
+    return countMla(mla, workload, shapes);
   Work work;
   bool isAttention = isa<PagedPrefillOp, PagedDecodeOp>(op);
   work.isBound =

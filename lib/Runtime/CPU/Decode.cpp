@@ -83,8 +83,7 @@ static void scorePages(const QuestProblem &problem, Team &team, int index,
   std::fill_n(scores, problem.scores.size[2], -INFINITY);
 
   int group = batch.groupSize(), size = batch.headSize();
-  Matrix parts(
-      request.queries * group, 2 * size);
+  Matrix parts(request.queries * group, 2 * size);
   Eigen::RowVectorXf line(size), summary(2 * size);
   for (int row = 0; row < parts.rows(); ++row) {
     widen(batch.q.at(request.firstQuery + row / group,

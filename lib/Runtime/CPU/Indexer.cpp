@@ -35,7 +35,8 @@ static void scorePart(const IndexerProblem &problem, Team &team, int token,
   for (int first = begin; first < end; first += kTileSide) {
     int count = std::min(kTileSide, end - first);
     for (int i = 0; i < count; ++i) {
-      auto [page, offset] = problem.locate(token, run, first + i, team.reporter());
+      auto [page, offset] =
+          problem.locate(token, run, first + i, team.reporter());
       if (page < 0)
         return;
       widen(problem.k.at(page, offset), FloatType::E4M3, keys.row(i));
@@ -44,8 +45,9 @@ static void scorePart(const IndexerProblem &problem, Team &team, int token,
     products.noalias() = queries * keys.topRows(count).transpose();
     products = (products.array() < 0).select(0, products);
     for (int i = 0; i < run.tokens; ++i) {
-      Line sums = Eigen::RowVectorXf::Map(problem.weights.at(token + i), heads) *
-                  products.middleRows(int64_t(i) * heads, heads);
+      Line sums =
+          Eigen::RowVectorXf::Map(problem.weights.at(token + i), heads) *
+          products.middleRows(int64_t(i) * heads, heads);
       int seen = std::clamp(problem.ends[token + i] - first, 0, count);
       Line::Map(problem.scores.at(token + i, first), seen) =
           sums.head(seen) * scales.head(seen);
@@ -53,7 +55,8 @@ static void scorePart(const IndexerProblem &problem, Team &team, int token,
   }
 }
 
-Fault cpu::run(const SparseAttnContext &context, const IndexerProblem &problem) {
+Fault cpu::run(const SparseAttnContext &context,
+               const IndexerProblem &problem) {
   Team team(context);
   int parts = ceilDiv(problem.width(), kPartKeys);
   team.forEach(int64_t(problem.tokens()) * parts, 1, [&](int task) {

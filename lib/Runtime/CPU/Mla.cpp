@@ -24,7 +24,8 @@ static void widenSlot(const MlaProblem &problem, const char *slot, LineRef to) {
 
 static void attend(const MlaProblem &problem, Team &team, int token) {
   int heads = problem.heads();
-  Matrix queries(heads, kSlotChannels), slots(kTileSide, kSlotChannels), weights;
+  Matrix queries(heads, kSlotChannels), slots(kTileSide, kSlotChannels),
+      weights;
   for (int head = 0; head < heads; ++head)
     widen(problem.q.at(token, head), FloatType::BF16, queries.row(head));
   Matrix mixed = Matrix::Zero(heads, kLatentChannels);
@@ -41,9 +42,11 @@ static void attend(const MlaProblem &problem, Team &team, int token) {
     }
     if (count == 0)
       break;
-    weights.noalias() = problem.scale * queries * slots.topRows(count).transpose();
+    weights.noalias() =
+        problem.scale * queries * slots.topRows(count).transpose();
     for (int head = 0; head < heads; ++head)
-      weighLogits(weights.row(head).array(), rows[head].top, rows[head].sum, mixed.row(head));
+      weighLogits(weights.row(head).array(), rows[head].top, rows[head].sum,
+                  mixed.row(head));
     mixed.noalias() += weights * slots.topLeftCorner(count, kLatentChannels);
   }
 
@@ -57,6 +60,7 @@ static void attend(const MlaProblem &problem, Team &team, int token) {
 
 Fault cpu::run(const SparseAttnContext &context, const MlaProblem &problem) {
   Team team(context);
-  team.forEach(problem.tokens(), 1, [&](int token) { attend(problem, team, token); });
+  team.forEach(problem.tokens(), 1,
+               [&](int token) { attend(problem, team, token); });
   return team.getFault();
 }

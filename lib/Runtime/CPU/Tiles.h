@@ -18,7 +18,8 @@ using Tile = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic,
 using Line =
     Eigen::Array<float, 1, Eigen::Dynamic, Eigen::RowMajor, 1, kMostChannels>;
 /// For what is larger.
-using Matrix = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+using Matrix =
+    Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 using LineRef = Eigen::Ref<Eigen::RowVectorXf>;
 
 template <typename Element>
@@ -64,7 +65,8 @@ void narrow(const Row &from, FloatType type, void *to) {
   if (type == FloatType::E4M3)
     elements(uint8_t()) = from.matrix().unaryExpr(&toE4M3);
   else if (type == FloatType::BF16)
-    elements(Eigen::bfloat16()) = from.matrix().template cast<Eigen::bfloat16>();
+    elements(Eigen::bfloat16()) =
+        from.matrix().template cast<Eigen::bfloat16>();
   else
     elements(Eigen::half()) = from.matrix().template cast<Eigen::half>();
 }

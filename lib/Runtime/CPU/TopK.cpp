@@ -45,7 +45,8 @@ Fault cpu::run(const SparseAttnContext &context, const TopKProblem &problem) {
   return team.getFault();
 }
 
-Fault cpu::run(const SparseAttnContext &context, const MapSlotsProblem &problem) {
+Fault cpu::run(const SparseAttnContext &context,
+               const MapSlotsProblem &problem) {
   auto [rows, k] = problem.slots.size;
   Team team(context);
   team.forEach(rows, ceilDiv(1 << 16, std::max(k, 1)), [&](int row) {

@@ -28,9 +28,13 @@ inline constexpr int kVectorHalves = kVectorBytes / sizeof(Half);
 SPARSE_ATTN_DEVICE int laneId() { return int(threadIdx.x % kWarpSize); }
 
 /// Tells the compiler that the whole warp agrees on `value`.
-SPARSE_ATTN_DEVICE int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
+SPARSE_ATTN_DEVICE int uniform(int value) {
+  return __shfl_sync(kAllLanes, value, 0);
+}
 
-SPARSE_ATTN_DEVICE int warpId() { return uniform(int(threadIdx.x / kWarpSize)); }
+SPARSE_ATTN_DEVICE int warpId() {
+  return uniform(int(threadIdx.x / kWarpSize));
+}
 
 SPARSE_ATTN_DEVICE int warpSum(int value) {
   return __reduce_add_sync(kAllLanes, value);
@@ -130,11 +134,13 @@ SPARSE_ATTN_DEVICE void copyFloatOrZero(float *to, const float *from,
       : "memory");
 }
 
-SPARSE_ATTN_DEVICE void copyVectorOrZero(uint32_t to, uint64_t from, bool isZero) {
+SPARSE_ATTN_DEVICE void copyVectorOrZero(uint32_t to, uint64_t from,
+                                         bool isZero) {
   // Unlike a size of 0, a predicate leaves constant offsets in the instruction.
   asm volatile("{.reg .pred skip; setp.ne.u32 skip, %2, 0;"
-               "cp.async.cg.shared.global [%0], [%1], 16, skip;}" ::"r"(to), "l"(from),
-               "r"(int(isZero)) : "memory");
+               "cp.async.cg.shared.global [%0], [%1], 16, skip;}" ::"r"(to),
+               "l"(from), "r"(int(isZero))
+               : "memory");
 }
 
 inline constexpr float kLog2E = 1.4426950408889634f;

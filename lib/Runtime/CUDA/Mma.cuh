@@ -37,7 +37,8 @@ SPARSE_ATTN_DEVICE T acrossRow(T value, Combine combine) {
 }
 
 template <int N>
-SPARSE_ATTN_DEVICE void scaleRows(float (&values)[N], const float (&factors)[2]) {
+SPARSE_ATTN_DEVICE void scaleRows(float (&values)[N],
+                                  const float (&factors)[2]) {
 #pragma unroll
   for (int i = 0; i < N; ++i)
     values[i] *= factors[rowHalf(i)];
@@ -91,8 +92,11 @@ SPARSE_ATTN_DEVICE void load(uint32_t (&to)[4], const void *row) {
 
 /// The reverse, on Hopper.
 SPARSE_ATTN_DEVICE void store(void *row, const uint32_t (&from)[4]) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(sharedAddress(row)),
-               "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]) : "memory");
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(
+          sharedAddress(row)),
+      "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+      : "memory");
 }
 
 SPARSE_ATTN_DEVICE uint32_t transpose(uint32_t matrix) {

@@ -34,7 +34,8 @@ public:
   /// The same, once the copies that its lanes have started are done too.
   SPARSE_ATTN_DEVICE void publishCopies(unsigned step) {
     asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(
-                     sharedAddress(&full[stage(step)])) : "memory");
+                     sharedAddress(&full[stage(step)]))
+                 : "memory");
     publish(step);
   }
   /// Makes the handover also wait until TMA has brought `bytes`. Returns the
@@ -55,7 +56,8 @@ public:
     await(full[stage(step)], step / Stages % 2);
   }
   SPARSE_ATTN_DEVICE bool isFull(unsigned step) {
-    return __all_sync(kAllLanes, hasPassed(full[stage(step)], step / Stages % 2));
+    return __all_sync(kAllLanes,
+                      hasPassed(full[stage(step)], step / Stages % 2));
   }
   SPARSE_ATTN_DEVICE void release(unsigned step) { arrive(empty[stage(step)]); }
 
@@ -97,7 +99,34 @@ SPARSE_ATTN_DEVICE void shareBarriers() {
 /// A barrier for some of a block's warps. Number 0 is that of the whole block.
 template <int Warps>
 SPARSE_ATTN_DEVICE void syncWarps(int barrier) {
-  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(Warps * kWarpSize) : "memory");
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(Warps * kWarpSize)
+               : "memory");
+}
+
+/// The same, and says whether `value` holds in any thread.
+template <int Warps>
+SPARSE_ATTN_DEVICE bool anyInWarps(int barrier, bool value) {
+  int any = 0;
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; bar.red.or.pred p, %2, "
+               "%3, p; selp.u32 %0, 1, 0, p;}"
+               : "=r"(any)
+               : "r"(int(value)), "r"(barrier), "n"(Warps * kWarpSize)
+               : "memory");
+  return any;
+}
+
+/// Changes the registers of each of a warpgroup's threads, on Hopper.
+template <int Count>
+SPARSE_ATTN_DEVICE void growRegisters() {
+#if SPARSE_ATTN_HOPPER
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+#endif
+}
+template <int Count>
+SPARSE_ATTN_DEVICE void shrinkRegisters() {
+#if SPARSE_ATTN_HOPPER
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+#endif
 }
 
 } // namespace sparse_attn::gpu

@@ -97,7 +97,8 @@ SPARSE_ATTN_DEVICE void copyRows(Tile &tile, int firstRow, const char *own) {
 #pragma unroll
     for (int i = 0; i < kVectors / kLanes; ++i)
       copyVectorOrZero(to + i * kSpread * int(sizeof(tile.bands[0][0])),
-                       from + vector * kVectorBytes + i * kLanes * kVectorBytes, !from);
+                       from + vector * kVectorBytes + i * kLanes * kVectorBytes,
+                       !from);
   }
 }
 
@@ -140,14 +141,15 @@ SPARSE_ATTN_DEVICE void finishRows(Tile &tile, int firstRow, int count,
   }
 }
 
-/// Results pass through this, 64 channels at a time, so that they leave in whole
-/// vectors.
+/// Results pass through this, 64 channels at a time, so that they leave in
+/// whole vectors.
 using Staging = SharedTile<mma::kRows, kPanelRowBytes>;
 
 /// Writes the first `rows` of a warp's `sums`, each times its factor.
 template <typename Element, int N>
-SPARSE_ATTN_DEVICE void storeRows(const float (&sums)[N], const float (&factors)[2],
-                                  Half *out, int64_t stride, int rows, Staging &staging) {
+SPARSE_ATTN_DEVICE void storeRows(const float (&sums)[N],
+                                  const float (&factors)[2], Half *out,
+                                  int64_t stride, int rows, Staging &staging) {
   constexpr int kVectors = Staging::kRowVectors,
                 kRowsAtOnce = kWarpSize / kVectors;
   int firstRow = laneId() / kVectors, vector = laneId() % kVectors;
@@ -191,9 +193,10 @@ SPARSE_ATTN_DEVICE void transposeRows(From &from, int firstKey, To &to) {
       mma::load<true>(loaded[1 - vector % 2],
                       from.at(firstKey + laneId(), 0, vector + 1));
     const uint32_t *in = loaded[vector % 2];
-    mma::store(target + vector * 16 * To::kRowBytes,
-               {__byte_perm(in[0], in[1], 0x6420), __byte_perm(in[0], in[1], 0x7531),
-                __byte_perm(in[2], in[3], 0x6420), __byte_perm(in[2], in[3], 0x7531)});
+    mma::store(
+        target + vector * 16 * To::kRowBytes,
+        {__byte_perm(in[0], in[1], 0x6420), __byte_perm(in[0], in[1], 0x7531),
+         __byte_perm(in[2], in[3], 0x6420), __byte_perm(in[2], in[3], 0x7531)});
   }
 }
 

@@ -22,8 +22,11 @@ inline constexpr int kDepthBytes = 32;
 template <typename Tile>
 class Descriptor {
 public:
-  SPARSE_ATTN_DEVICE explicit Descriptor(Tile &tile, int firstRow = 0, int firstPanel = 0)
-      : address((sharedAddress(tile.band(firstRow)) + firstPanel * kPanelBytes) >> 4) {}
+  SPARSE_ATTN_DEVICE explicit Descriptor(Tile &tile, int firstRow = 0,
+                                         int firstPanel = 0)
+      : address(
+            (sharedAddress(tile.band(firstRow)) + firstPanel * kPanelBytes) >>
+            4) {}
 
   /// The operand of step `step` when the depth runs along a row.
   SPARSE_ATTN_DEVICE uint64_t alongRow(int step) const {
@@ -43,22 +46,13 @@ private:
     constexpr uint32_t kPanelStride = (kPanelBytes >> 4) << 16;
     constexpr uint64_t kBandStride = uint64_t(kPanelRows * Tile::kRowBytes >> 4)
                                      << 32;
-    constexpr uint64_t kSwizzle = uint64_t(std::min(kPanelRowBytes / Tile::kSpan, 3)) << 62;
+    constexpr uint64_t kSwizzle =
+        uint64_t(std::min(kPanelRowBytes / Tile::kSpan, 3)) << 62;
     return (address + kPanelStride + (bytes >> 4)) | kBandStride | kSwizzle;
   }
 
   uint32_t address;
 };
-
-/// Changes the registers of each of a warpgroup's threads.
-template <int Count>
-SPARSE_ATTN_DEVICE void growRegisters() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
-}
-template <int Count>
-SPARSE_ATTN_DEVICE void shrinkRegisters() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
-}
 
 /// Must precede the first product that uses registers which the thread wrote.
 SPARSE_ATTN_DEVICE void fence() {

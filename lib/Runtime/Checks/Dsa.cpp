@@ -19,13 +19,15 @@ void sparse_attn::check(Verdict &verdict,
 static std::pair<Operand, Operand> checkIndexer(Verdict &verdict,
                                                 const SparseAttnIndexer &args) {
   Operand q(verdict, "q", args.q, 3, {&kE4M3, 1});
-  if (int64_t heads = q.size(1); heads != kDynamic && heads != 32 && heads != 64)
+  if (int64_t heads = q.size(1);
+      heads != kDynamic && heads != 32 && heads != 64)
     q.refuseSize(1, "32 or 64 heads");
   q.expectSize(2, kIndexerHeadSize, "the indexer's head size");
   Operand keys(verdict, "k_cache", args.k_cache, 3, {&kE4M3, 1});
   keys.expectPositive(1, "slot");
   keys.expectSize(2, kIndexerHeadSize, "the indexer's head size");
-  Operand(verdict, "k_scale", args.k_scale, 2, kFloatTypes).expectShapeOf(keys, 2);
+  Operand(verdict, "k_scale", args.k_scale, 2, kFloatTypes)
+      .expectShapeOf(keys, 2);
   Operand(verdict, "weights", args.weights, 2, kFloatTypes).expectShapeOf(q, 2);
   Operand seqLens = checkTables(verdict, args.block_tables, args.seq_lens);
   checkTokens(verdict, args.cu_seqlens_q, q, seqLens);
@@ -39,7 +41,8 @@ void sparse_attn::check(Verdict &verdict,
   Operand(verdict, "scores", args.scores, 2, kFloatTypes).expectShapeOf(q, 1);
 }
 
-void sparse_attn::check(Verdict &verdict, const SparseAttnIndexerTopKArgs &args) {
+void sparse_attn::check(Verdict &verdict,
+                        const SparseAttnIndexerTopKArgs &args) {
   auto [q, seqLens] = checkIndexer(verdict, args.indexer);
   checkRanking(verdict, args.rows, q, "slot_tables");
   expect(verdict, !args.rows.logits && !args.rows.values,

@@ -87,11 +87,13 @@ void sparse_attn::check(Verdict &verdict, const SparseAttnMapSlotsArgs &args) {
   expectAtLeast(verdict, "next_n", args.next_n, 1);
   if (args.request_ids) {
     checkPerRequest(verdict, "request_ids", args.request_ids, indices);
-    expect(verdict, args.next_n == 1, "'next_n' has no effect with 'request_ids'");
+    expect(verdict, args.next_n == 1,
+           "'next_n' has no effect with 'request_ids'");
   } else {
     expectRowsEach(indices, tables.size(0), args.next_n,
                    "next_n rows for each of 'block_tables', unless there are "
                    "'request_ids'");
   }
-  Operand(verdict, "slots", args.slots, 2, {&kI32, 1}).expectShapeOf(indices, 2);
+  Operand(verdict, "slots", args.slots, 2, {&kI32, 1})
+      .expectShapeOf(indices, 2);
 }

@@ -13,7 +13,8 @@ static __global__ __launch_bounds__(kRowThreads) void rangesKernel(
     const __grid_constant__ RangesProblem problem) {
   awaitInputs();
   bool spoiled = false;
-  for (unsigned index = threadIdx.x; index < unsigned(problem.lengths.requests); index += kRowThreads) {
+  for (unsigned index = threadIdx.x; index < unsigned(problem.lengths.requests);
+       index += kRowThreads) {
     Request request;
     if (Fault fault = problem.lengths.read(int(index), request)) {
       record(problem.plan, fault);
@@ -21,7 +22,8 @@ static __global__ __launch_bounds__(kRowThreads) void rangesKernel(
     }
   }
   spoiled = __syncthreads_or(spoiled);
-  if (int token = int(blockIdx.x * kRowThreads + threadIdx.x); token < problem.tokens())
+  if (int token = int(blockIdx.x * kRowThreads + threadIdx.x);
+      token < problem.tokens())
     problem.place(token, spoiled);
 }
 
@@ -29,7 +31,9 @@ Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
                const RangesProblem &problem) {
   Launcher launcher(verdict, context);
   launcher.clearFault(problem.plan);
-  launcher.launch<rangesKernel>({std::max(ceilDiv(problem.tokens(), kRowThreads), 1), kRowThreads}, problem);
+  launcher.launch<rangesKernel>(
+      {std::max(ceilDiv(problem.tokens(), kRowThreads), 1), kRowThreads},
+      problem);
   return launcher.finish(problem.plan);
 }
 
@@ -45,14 +49,10 @@ static __global__ __launch_bounds__(kThreads, 1) void indexerKernel(
     awaitInputs();
     int warp = warpId();
     if (warp < kComputeWarps) {
-#if SPARSE_ATTN_HOPPER
-      wgmma::growRegisters<144>();
-#endif
+      growRegisters<144>();
       score(problem, storage, warp);
     } else {
-#if SPARSE_ATTN_HOPPER
-      wgmma::shrinkRegisters<80>();
-#endif
+      shrinkRegisters<80>();
       if (warp - kComputeWarps < Storage::kStageTiles)
         loadKeys(problem, storage, warp - kComputeWarps);
       else if (warp == kThreads / kWarpSize - 1)
@@ -65,7 +65,9 @@ static __global__ __launch_bounds__(kThreads, 1) void indexerKernel(
 static __global__ __launch_bounds__(kRowThreads) void completeKernel(
     const __grid_constant__ IndexerProblem problem, int parts) {
   awaitInputs();
-  problem.completeRow(int(blockIdx.x / parts), int(blockIdx.x % parts * kRowThreads + threadIdx.x), parts * kRowThreads);
+  problem.completeRow(int(blockIdx.x / parts),
+                      int(blockIdx.x % parts * kRowThreads + threadIdx.x),
+                      parts * kRowThreads);
 }
 
 /// Enough to even out runs of different lengths.
@@ -73,12 +75,16 @@ static constexpr int kItemsEachBlock = 32;
 
 template <typename Storage>
 static void launchWith(Launcher &launcher, const IndexerProblem &problem) {
-  static_assert(sizeof(Storage) <= (Storage::kIsForHopper ? 227 << 10 : kPortableSharedBytes));
-  int windows = ceilDiv(problem.tokens(), problem.window), blocks = launcher.getMultiprocessors();
-  int parts = std::clamp(kItemsEachBlock * blocks / windows, 1,
-                         std::clamp(ceilDiv(problem.width(), kPartKeys), 1, blocks));
+  static_assert(sizeof(Storage) <=
+                (Storage::kIsForHopper ? 227 << 10 : kPortableSharedBytes));
+  int windows = ceilDiv(problem.tokens(), problem.window),
+      blocks = launcher.getMultiprocessors();
+  int parts =
+      std::clamp(kItemsEachBlock * blocks / windows, 1,
+                 std::clamp(ceilDiv(problem.width(), kPartKeys), 1, blocks));
   launcher.launch<indexerKernel<Storage>>(
-      {std::min(windows * parts, blocks), kThreads, sizeof(Storage)}, problem, parts);
+      {std::min(windows * parts, blocks), kThreads, sizeof(Storage)}, problem,
+      parts);
 }
 
 template <int Heads>
@@ -93,10 +99,13 @@ Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
     return {};
   Launcher launcher(verdict, context);
   launcher.clearFault(problem.plan);
-  problem.heads() == 32 ? launchFor<32>(launcher, problem) : launchFor<64>(launcher, problem);
+  problem.heads() == 32 ? launchFor<32>(launcher, problem)
+                        : launchFor<64>(launcher, problem);
   if (problem.completesRows) {
-    int parts = std::max(4 * launcher.getMultiprocessors() / problem.tokens(), 1);
-    launcher.launch<completeKernel>({int64_t(problem.tokens()) * parts, kRowThreads}, problem, parts);
+    int parts =
+        std::max(4 * launcher.getMultiprocessors() / problem.tokens(), 1);
+    launcher.launch<completeKernel>(
+        {int64_t(problem.tokens()) * parts, kRowThreads}, problem, parts);
   }
   return launcher.finish(problem.plan);
 }

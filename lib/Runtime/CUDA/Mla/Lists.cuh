@@ -8,6 +8,9 @@
 
 namespace sparse_attn::gpu::mla {
 
+/// In both kernels, some warps score and some mix.
+inline constexpr int kScoreBarrier = 1, kMixBarrier = 2;
+
 /// The tasks of one part of a list are neighbours, so that they run together
 /// and the L2 serves them at once.
 struct Task {
@@ -46,7 +49,9 @@ struct List {
     }
   }
 
-  SPARSE_ATTN_DEVICE int at(int offset) const { return offset < left ? next[offset] : -1; }
+  SPARSE_ATTN_DEVICE int at(int offset) const {
+    return offset < left ? next[offset] : -1;
+  }
   SPARSE_ATTN_DEVICE void skip(int count) {
     next += count;
     left -= count;
@@ -54,7 +59,8 @@ struct List {
 };
 
 /// What an index adds to its logits: 0, -inf for padding, or NaN if it is bad.
-SPARSE_ATTN_DEVICE float biasOf(const MlaProblem &problem, int task, int index) {
+SPARSE_ATTN_DEVICE float biasOf(const MlaProblem &problem, int task,
+                                int index) {
   if (index >= problem.pool.size[0]) [[unlikely]] {
     record(problem.plan, problem.check(Task::get(problem, task).token, index));
     return NAN;

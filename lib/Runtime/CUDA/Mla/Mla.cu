@@ -1,29 +1,71 @@
 //===- Mla.cu - The kernels of sparse MLA ---------------------------------===//
 
-#ifndef SLOTS
-#define SLOTS 64
-#endif
 #include "CUDA/Mla/Kernels.h"
-#include "CUDA/Mla/Narrow.cuh"
+#include "CUDA/Mla/NarrowMixer.cuh"
+#include "CUDA/Mla/NarrowScorer.cuh"
 
 using namespace sparse_attn;
 using namespace sparse_attn::gpu;
 using namespace sparse_attn::gpu::mla;
 
-template <typename Attention>
-static __global__ __launch_bounds__(Attention::kThreads) void narrowKernel(
-    const __grid_constant__ MlaProblem problem) {
-  extern __shared__ __align__(1024) char shared[];
-  auto &storage = *reinterpret_cast<typename Attention::Storage *>(shared);
-  awaitInputs();
-  Attention(problem, storage).run();
+/// With `IsSplit`, scoring and mixing have warps of their own. Packed slots
+/// need that many to hide their widening, and Hopper can give each role its
+/// registers.
+template <typename Storage, bool IsSplit>
+static __global__ __launch_bounds__(
+    (1 + IsSplit) * Storage::kWarps * kWarpSize,
+    2) void narrowKernel(const __grid_constant__ MlaProblem problem) {
+  if constexpr (SPARSE_ATTN_HOPPER || !IsSplit) {
+    extern __shared__ __align__(1024) char shared[];
+    auto &storage = *reinterpret_cast<Storage *>(shared);
+    constexpr int kWarps = Storage::kWarps;
+    if (threadIdx.x == 0)
+      storage.pipe.init(kWarps, kWarps);
+    __syncthreads();
+    awaitInputs();
+    List list(problem, Task::get(problem, int(blockIdx.x)));
+    int warp = warpId(), tiles = uniform(ceilDiv(list.left, Storage::kSlots));
+
+    auto run = [&](auto scores, auto mixes) {
+      NarrowMixer<Storage> mixer(problem, storage, list, warp % kWarps);
+      NarrowScorer<Storage> scorer(problem, storage, warp % kWarps);
+      if constexpr (mixes)
+        mixer.loadFirstTiles();
+      if constexpr (scores)
+        scorer.loadQueries();
+      for (int step = 0; step < tiles; ++step) {
+        if constexpr (scores)
+          scorer.weigh(step);
+        if constexpr (mixes)
+          mixer.mix(step);
+      }
+      if constexpr (scores)
+        scorer.finish();
+      syncWarps<(1 + IsSplit) * kWarps>(0);
+      if constexpr (mixes)
+        mixer.store();
+    };
+    if constexpr (!IsSplit) {
+      run(std::true_type(), std::true_type());
+    } else if (warp < kWarps) {
+      growRegisters<168>();
+      run(std::true_type(), std::false_type());
+    } else {
+      shrinkRegisters<88>();
+      run(std::false_type(), std::true_type());
+    }
+  }
 }
 
-template <typename Attention>
+template <bool IsPacked, bool IsSplit>
 static void launchNarrow(Launcher &launcher, const MlaProblem &problem) {
-  static_assert(sizeof(typename Attention::Storage) <= kPortableSharedBytes);
-  launcher.launch<narrowKernel<Attention>>(
-      {countTasks(problem), Attention::kThreads, sizeof(typename Attention::Storage)}, problem);
+  using Storage = NarrowStorage<IsPacked, IsSplit ? 4 : 2>;
+  static_assert(sizeof(Storage) <=
+                (IsSplit ? 113 << 10 : kPortableSharedBytes));
+  launcher.launch<narrowKernel<Storage, IsSplit>>(
+      {countTasks(problem), (1 + IsSplit) * Storage::kWarps * kWarpSize,
+       sizeof(Storage)},
+      problem);
 }
 
 Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
@@ -32,13 +74,16 @@ Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
   launcher.clearFault(whole.plan);
   bool isWide = launcher.isHopper() && whole.heads() > kNarrowHeads;
   MlaProblem problem = whole;
-  problem.groups = Divisor::of(ceilDiv(whole.heads(), isWide ? kWideHeads : kNarrowHeads));
+  problem.groups =
+      Divisor::of(ceilDiv(whole.heads(), isWide ? kWideHeads : kNarrowHeads));
   if (isWide)
     launchWide(launcher, problem);
-  else if (problem.isPacked)
-    launchNarrow<NarrowAttention<true>>(launcher, problem);
+  else if (!problem.isPacked)
+    launchNarrow</*IsPacked=*/false, /*IsSplit=*/false>(launcher, problem);
+  else if (launcher.isHopper())
+    launchNarrow</*IsPacked=*/true, /*IsSplit=*/true>(launcher, problem);
   else
-    launchNarrow<NarrowAttention<false>>(launcher, problem);
+    launchNarrow</*IsPacked=*/true, /*IsSplit=*/false>(launcher, problem);
   if (problem.parts.value > 1)
     run(verdict, context, problem.merge);
   return launcher.finish(problem.plan);

@@ -1,8 +1,9 @@
 //===- Softmax.cuh - The weights of 16 heads -------------------*- CUDA -*-===//
 //
 // Products with a packed pool are in f16, which is as precise as the bounds
-// need but has little range. So queries and slots are each divided by a power of
-// two. A slot's goes back into its weight, and so into the softmax's reference.
+// need but has little range. So queries and slots are each divided by a power
+// of two. A slot's goes back into its weight, and so into the softmax's
+// reference.
 //
 //===----------------------------------------------------------------------===//
 
@@ -21,11 +22,9 @@ using Latent = std::conditional_t<IsPacked, __half, __nv_bfloat16>;
 struct Power {
   float value;
 
-  /// Takes the bits of a magnitude.
-  SPARSE_ATTN_DEVICE static Power below(uint32_t bits) {
-    constexpr auto kLeast = std::bit_cast<uint32_t>(0x1p-40f),
-                   kMost = std::bit_cast<uint32_t>(0x1p80f);
-    return {__uint_as_float(clamp(bits & 0x7f800000, +kLeast, +kMost))};
+  SPARSE_ATTN_DEVICE static Power below(float magnitude) {
+    float within = fminf(fmaxf(magnitude, 0x1p-40f), 0x1p80f);
+    return {__uint_as_float(__float_as_uint(within) & 0x7f800000)};
   }
   SPARSE_ATTN_DEVICE float exponent() const {
     return float((__float_as_int(value) >> 23) - 127);
@@ -35,28 +34,28 @@ struct Power {
   }
 };
 
-SPARSE_ATTN_DEVICE uint32_t magnitudeBits(float value) {
-  return __float_as_uint(value) & INT32_MAX;
-}
-
 /// Turns queries from bf16 into f16, and gives what each of the lane's rows was
 /// divided by.
 template <int Steps>
-SPARSE_ATTN_DEVICE void normalize(uint32_t (&queries)[Steps][4], Power (&powers)[2]) {
+SPARSE_ATTN_DEVICE void normalize(uint32_t (&queries)[Steps][4],
+                                  Power (&powers)[2]) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     uint32_t most = 0;
 #pragma unroll
     for (int i = half; i < 4 * Steps; i += 2)
       most = pairMax<__nv_bfloat16>(most, queries[i / 4][i % 4] & 0x7fff7fff);
-    most = mma::acrossRow(std::max(most << 16, most), [](uint32_t a, uint32_t b) { return std::max(a, b); });
+    float2 pair = unpackPair<__nv_bfloat16>(most);
     // The greatest lands near the top of the range.
-    powers[half] = {Power::below(most).value * 0x1p-12f};
+    powers[half] = {
+        Power::below(mma::acrossRow(fmaxf(pair.x, pair.y), fmaxf)).value *
+        0x1p-12f};
     float factor = powers[half].inverse();
 #pragma unroll
     for (int i = half; i < 4 * Steps; i += 2) {
-      float2 pair = unpackPair<__nv_bfloat16>(queries[i / 4][i % 4]);
-      queries[i / 4][i % 4] = packPair<__half>(pair.x * factor, pair.y * factor);
+      pair = unpackPair<__nv_bfloat16>(queries[i / 4][i % 4]);
+      queries[i / 4][i % 4] =
+          packPair<__half>(pair.x * factor, pair.y * factor);
     }
   }
 }
@@ -82,12 +81,15 @@ struct alignas(8) Column<true> {
 template <bool IsPacked>
 class Softmax {
 public:
+  /// `columns[mma::columnOffset(i)]` is the column of value `i`.
   template <int N>
-  SPARSE_ATTN_DEVICE static void finishLogits(float (&products)[N], const float (&scales)[2],
+  SPARSE_ATTN_DEVICE static void finishLogits(float (&products)[N],
+                                              const float (&scales)[2],
                                               const Column<IsPacked> *columns) {
 #pragma unroll
     for (int i = 0; i < N; ++i)
-      products[i] = fmaf(products[i], scales[mma::rowHalf(i)], columns[mma::column(i)].bias);
+      products[i] = fmaf(products[i], scales[mma::rowHalf(i)],
+                         columns[mma::columnOffset(i)].bias);
   }
 
   SPARSE_ATTN_DEVICE bool isTooHigh(float logit, int half) const {
@@ -98,7 +100,8 @@ public:
   SPARSE_ATTN_DEVICE void raise(const float (&best)[2], float (&shrink)[2]) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      float raised = isTooHigh(best[half], half) ? best[half] - kLift : reference[half];
+      float raised =
+          isTooHigh(best[half], half) ? best[half] - kLift : reference[half];
       shrink[half] = fastExp2(reference[half] - raised);
       reference[half] = raised;
       weight[half] *= shrink[half];
@@ -107,13 +110,15 @@ public:
 
   /// Turns logits into weights.
   template <int N>
-  SPARSE_ATTN_DEVICE void weigh(float (&values)[N], const Column<IsPacked> *columns) {
+  SPARSE_ATTN_DEVICE void weigh(float (&values)[N],
+                                const Column<IsPacked> *columns) {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       int half = mma::rowHalf(i);
       values[i] = fastExp2(values[i] - reference[half]);
       if constexpr (IsPacked)
-        weight[half] += values[i] * columns[mma::column(i)].power.inverse();
+        weight[half] +=
+            values[i] * columns[mma::columnOffset(i)].power.inverse();
       else
         weight[half] += values[i];
     }
@@ -122,15 +127,17 @@ public:
   /// Gives the factors of the sums, and writes the LSE from `firstHead` on.
   /// `addUp(values)` makes two of a lane's values those of their whole rows.
   template <typename AddUp>
-  SPARSE_ATTN_DEVICE void finish(const MlaProblem &problem, const Task &task, int firstHead,
-                                 bool writesLse, float (&factors)[2], AddUp addUp) {
+  SPARSE_ATTN_DEVICE void finish(const MlaProblem &problem, const Task &task,
+                                 int firstHead, bool writesLse,
+                                 float (&factors)[2], AddUp addUp) {
     addUp(weight);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       Mixture<1> row = {reference[half] * (1 / kLog2E), weight[half], {1}};
       factors[half] = row.output(0);
       int head = firstHead + mma::laneRow(half);
-      if (writesLse && problem.lse.data && mma::member() == 0 && head < problem.heads())
+      if (writesLse && problem.lse.data && mma::member() == 0 &&
+          head < problem.heads())
         *problem.lse.at(task.part, task.token, head) = row.lse();
     }
   }

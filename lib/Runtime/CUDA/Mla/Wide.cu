@@ -14,20 +14,23 @@ using namespace sparse_attn::gpu;
 using namespace sparse_attn::gpu::mla;
 
 static constexpr int kThreads = 3 * wgmma::kThreads;
-static constexpr int kScoreRegisters = 184, kMixRegisters = (504 - kScoreRegisters) / 2;
-static constexpr int kScoreBarrier = 1, kMixBarrier = 2;
+static constexpr int kScoreRegisters = 184,
+                     kMixRegisters = (504 - kScoreRegisters) / 2;
 
 namespace {
 
 template <bool IsPacked>
 class Scorer {
 public:
-  SPARSE_ATTN_DEVICE Scorer(const MlaProblem &problem, WideStorage<IsPacked> &storage, int warp)
-      : problem(problem), storage(storage), pipe(storage.pipe), firstRow(warp * mma::kRows) {}
+  SPARSE_ATTN_DEVICE Scorer(const MlaProblem &problem,
+                            WideStorage<IsPacked> &storage, int warp)
+      : problem(problem), storage(storage), pipe(storage.pipe),
+        firstRow(warp * mma::kRows) {}
 
   SPARSE_ATTN_DEVICE void run() {
     await();
-    for (int number = int(blockIdx.x); number < countTasks(problem); number += int(gridDim.x)) {
+    for (int number = int(blockIdx.x); number < countTasks(problem);
+         number += int(gridDim.x)) {
       takeQueries();
       pipe.release(step++);
       Softmax<IsPacked> softmax;
@@ -48,8 +51,11 @@ public:
       }
       Task task = Task::get(problem, number);
       float factors[2];
-      softmax.finish(problem, task, task.group * kWideHeads + firstRow, /*writesLse=*/true, factors, [](float (&weights)[2]) {
-for (float &weight : weights) weight = mma::acrossRow(weight, cuda::std::plus<>());});
+      softmax.finish(problem, task, task.group * kWideHeads + firstRow,
+                     /*writesLse=*/true, factors, [](float (&weights)[2]) {
+                       for (float &weight : weights)
+                         weight = mma::acrossRow(weight, cuda::std::plus<>());
+                     });
       await();
       note(factors);
     }
@@ -84,15 +90,18 @@ private:
       normalize(queries, powers);
 #pragma unroll
     for (int i = kHeldSteps; i < kLatentSteps; ++i)
-      mma::store(storage.lastQueries.leftOperand(firstRow, i - kHeldSteps), queries[i]);
+      mma::store(storage.lastQueries.leftOperand(firstRow, i - kHeldSteps),
+                 queries[i]);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       scales[half] = problem.scale * kLog2E * powers[half].value;
       int row = firstRow + mma::laneRow(half);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        uint4 values = *reinterpret_cast<uint4 *>(tile.at(row, 2 * mma::member(), kRopeVector + i));
-        *reinterpret_cast<uint4 *>(storage.ropeQueries.at(row, 2 * mma::member(), i)) =
+        uint4 values = *reinterpret_cast<uint4 *>(
+            tile.at(row, 2 * mma::member(), kRopeVector + i));
+        *reinterpret_cast<uint4 *>(
+            storage.ropeQueries.at(row, 2 * mma::member(), i)) =
             IsPacked ? scaleVector(values, powers[half].inverse()) : values;
       }
     }
@@ -107,39 +116,47 @@ private:
 #pragma unroll
     for (int i = 0; i < kRopeChannels / mma::kDepth; ++i)
       wgmma::multiply<__nv_bfloat16, kMlaTileSlots>(
-          logits, rope.alongRow(i), keys.alongRow(kLatentSteps + i), /*accumulate=*/i > 0);
+          logits, rope.alongRow(i), keys.alongRow(kLatentSteps + i),
+          /*accumulate=*/i > 0);
 #pragma unroll
     for (int i = 0; i < kHeldSteps; ++i)
-      wgmma::multiply<Latent<IsPacked>, kMlaTileSlots>(logits, queries[i], keys.alongRow(i), /*accumulate=*/true);
+      wgmma::multiply<Latent<IsPacked>, kMlaTileSlots>(
+          logits, queries[i], keys.alongRow(i), /*accumulate=*/true);
     wgmma::Descriptor last(storage.lastQueries);
 #pragma unroll
     for (int i = kHeldSteps; i < kLatentSteps; ++i)
-      wgmma::multiply<Latent<IsPacked>, kMlaTileSlots>(logits, last.alongRow(i - kHeldSteps), keys.alongRow(i), /*accumulate=*/true);
+      wgmma::multiply<Latent<IsPacked>, kMlaTileSlots>(
+          logits, last.alongRow(i - kHeldSteps), keys.alongRow(i),
+          /*accumulate=*/true);
     wgmma::commit();
   }
 
   SPARSE_ATTN_DEVICE void weigh(float (&logits)[kMlaTileSlots / 2],
                                 Softmax<IsPacked> &softmax) {
-    auto &notes = storage.notes[stage()];
+    const Column<IsPacked> *columns =
+        storage.notes[stage()].columns + mma::laneColumn();
     if constexpr (IsPacked) {
 #pragma unroll
       for (int i = 0; i < kMlaTileSlots / 2; ++i)
-        logits[i] *= notes.columns[mma::column(i)].power.value;
+        logits[i] *= columns[mma::columnOffset(i)].power.value;
     }
     float shrink[2];
-    softmax.finishLogits(logits, scales, notes.columns);
-    float best[] = {mma::bestOfRow<float>(logits, 0, fmaxf), mma::bestOfRow<float>(logits, 1, fmaxf)};
+    softmax.finishLogits(logits, scales, columns);
+    float best[] = {mma::bestOfRow<float>(logits, 0, fmaxf),
+                    mma::bestOfRow<float>(logits, 1, fmaxf)};
     softmax.raise(best, shrink);
-    softmax.weigh(logits, notes.columns);
+    softmax.weigh(logits, columns);
     uint32_t weights[kMlaTileSlots / mma::kDepth][4];
 #pragma unroll
     for (int i = 0; i < kMlaTileSlots / 2; i += 2)
-      weights[i / 8][i / 2 % 4] = packPair<Latent<IsPacked>>(logits[i], logits[i + 1]);
+      weights[i / 8][i / 2 % 4] =
+          packPair<Latent<IsPacked>>(logits[i], logits[i + 1]);
     // All are now done with what these overwrite.
     syncWarps<wgmma::kWarps>(kScoreBarrier);
 #pragma unroll
     for (int i = 0; i < kMlaTileSlots / mma::kDepth; ++i)
-      mma::store(storage.tiles[stage()].leftOperand(firstRow, kLatentSteps + i), weights[i]);
+      mma::store(storage.tiles[stage()].leftOperand(firstRow, kLatentSteps + i),
+                 weights[i]);
     note(shrink);
     fenceAsync();
   }
@@ -157,8 +174,10 @@ private:
 
 template <bool IsPacked>
 SPARSE_ATTN_DEVICE static void mixAndLoad(const MlaProblem &problem,
-                                          WideStorage<IsPacked> &storage, int warp) {
-  constexpr int kStages = WideStorage<IsPacked>::kStages, kChannels = kLatentChannels / 2;
+                                          WideStorage<IsPacked> &storage,
+                                          int warp) {
+  constexpr int kStages = WideStorage<IsPacked>::kStages,
+                kChannels = kLatentChannels / 2;
   int side = warp / wgmma::kWarps, firstRow = warp % wgmma::kWarps * mma::kRows;
   WideLoader<IsPacked> loader(problem, storage, warp);
   float mixed[kChannels / 2];
@@ -174,14 +193,17 @@ SPARSE_ATTN_DEVICE static void mixAndLoad(const MlaProblem &problem,
     float factors[] = {noted[0], noted[8]};
     WideTile &tile = storage.tiles[stage];
     if (uniform(storage.steps[stage].slots) > 0) [[likely]] {
-      if (__any_sync(kAllLanes, factors[0] != 1 || factors[1] != 1)) [[unlikely]]
+      if (__any_sync(kAllLanes, factors[0] != 1 || factors[1] != 1))
+          [[unlikely]]
         mma::scaleRows(mixed, factors);
-      wgmma::Descriptor weights(tile, 0, kRopePanel), values(tile, 0, side * kRopePanel / 2);
+      wgmma::Descriptor weights(tile, 0, kRopePanel),
+          values(tile, 0, side * kRopePanel / 2);
       wgmma::fence();
 #pragma unroll
       for (int i = 0; i < kMlaTileSlots / mma::kDepth; ++i)
         wgmma::multiply<Latent<IsPacked>, kChannels, /*TransposeB=*/true>(
-            mixed, weights.alongRow(i), values.downRows(i), /*accumulate=*/true);
+            mixed, weights.alongRow(i), values.downRows(i),
+            /*accumulate=*/true);
       wgmma::commit();
       loader.prepare();
       wgmma::wait<0>(mixed);
@@ -191,9 +213,11 @@ SPARSE_ATTN_DEVICE static void mixAndLoad(const MlaProblem &problem,
         Task task = Task::get(problem, number - int(gridDim.x));
         int head = task.group * kWideHeads + firstRow;
         // The warp's own band is free until it loads it again.
-        storeRows<__nv_bfloat16>(mixed, factors, problem.out.at(task.part, task.token, head, side * kChannels),
-                                 problem.out.stride[2], problem.heads() - head,
-                                 *reinterpret_cast<Staging *>(tile.band(warp * kPanelRows)));
+        storeRows<__nv_bfloat16>(
+            mixed, factors,
+            problem.out.at(task.part, task.token, head, side * kChannels),
+            problem.out.stride[2], problem.heads() - head,
+            *reinterpret_cast<Staging *>(tile.band(warp * kPanelRows)));
       }
       if (number >= countTasks(problem))
         return awaitCopies();
@@ -217,10 +241,10 @@ static __global__ __launch_bounds__(kThreads, 1) void wideKernel(
   shareBarriers();
   awaitInputs();
   if (int warp = warpId(); warp < kMixWarps) {
-    wgmma::shrinkRegisters<kMixRegisters>();
+    shrinkRegisters<kMixRegisters>();
     mixAndLoad(problem, storage, warp);
   } else {
-    wgmma::growRegisters<kScoreRegisters>();
+    growRegisters<kScoreRegisters>();
     Scorer<IsPacked>(problem, storage, warp - kMixWarps).run();
   }
 }
@@ -230,9 +254,11 @@ static void launchWith(Launcher &launcher, const MlaProblem &problem) {
   static_assert(sizeof(WideStorage<IsPacked>) <= 227 << 10);
   launcher.launch<wideKernel<IsPacked>>(
       {std::min(countTasks(problem), launcher.getMultiprocessors()), kThreads,
-       sizeof(WideStorage<IsPacked>)}, problem);
+       sizeof(WideStorage<IsPacked>)},
+      problem);
 }
 
 void mla::launchWide(Launcher &launcher, const MlaProblem &problem) {
-  problem.isPacked ? launchWith<true>(launcher, problem) : launchWith<false>(launcher, problem);
+  problem.isPacked ? launchWith<true>(launcher, problem)
+                   : launchWith<false>(launcher, problem);
 }

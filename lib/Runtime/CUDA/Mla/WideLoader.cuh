@@ -19,7 +19,8 @@ inline constexpr int kMixWarps = 2 * wgmma::kWarps;
 
 using WideTile = SharedTile<kMlaTileSlots, kSlotChannels * sizeof(Half)>;
 /// The panel of a tile that has the rope channels, and later its weights.
-inline constexpr int kRopePanel = kLatentChannels * sizeof(Half) / kPanelRowBytes;
+inline constexpr int kRopePanel =
+    kLatentChannels * sizeof(Half) / kPanelRowBytes;
 inline constexpr int kLatentSteps = kLatentChannels / mma::kDepth;
 inline constexpr int kRopeVector = kLatentChannels / kVectorHalves;
 
@@ -32,7 +33,9 @@ struct alignas(8) Step {
 
 /// Multiplies bf16 values by a power of two.
 SPARSE_ATTN_DEVICE uint32_t scalePair(uint32_t pair, float power) {
-  asm("mul.bf16x2 %0, %0, %1;" : "+r"(pair) : "r"(packPair<__nv_bfloat16>(power, power)));
+  asm("mul.bf16x2 %0, %0, %1;"
+      : "+r"(pair)
+      : "r"(packPair<__nv_bfloat16>(power, power)));
   return pair;
 }
 SPARSE_ATTN_DEVICE uint4 scaleVector(uint4 values, float power) {
@@ -48,7 +51,8 @@ struct WideStorage {
 
   WideTile tiles[kStages];
   SharedTile<kWideHeads, kRopeChannels * sizeof(Half)> ropeQueries;
-  SharedTile<kWideHeads, (kLatentSteps - kHeldSteps) * wgmma::kDepthBytes> lastQueries;
+  SharedTile<kWideHeads, (kLatentSteps - kHeldSteps) * wgmma::kDepthBytes>
+      lastQueries;
   /// Scoring turns the columns into a factor for each head's sums so far. On a
   /// step with no slots, that makes them the results of the task before.
   union {
@@ -66,7 +70,8 @@ struct WideStorage {
 template <bool IsPacked>
 class WideLoader {
 public:
-  SPARSE_ATTN_DEVICE WideLoader(const MlaProblem &problem, WideStorage<IsPacked> &storage, int warp)
+  SPARSE_ATTN_DEVICE WideLoader(const MlaProblem &problem,
+                                WideStorage<IsPacked> &storage, int warp)
       : problem(problem), storage(storage), warp(warp) {}
 
   /// Does all that `fill` can leave for a time when the warp would idle.
@@ -97,7 +102,8 @@ public:
       storage.steps[stage] = step;
     Column<IsPacked> column = {bias};
     if (!IsPacked || step.slots == 0) {
-      copyRows<kPanelRows, WideTile::kRowBytes>(storage.tiles[stage], warp * kPanelRows, source);
+      copyRows<kPanelRows, WideTile::kRowBytes>(storage.tiles[stage],
+                                                warp * kPanelRows, source);
     } else if constexpr (IsPacked) {
       awaitCopies();
       column = Column<true>::get(bias, widen(storage.tiles[stage]));
@@ -107,12 +113,15 @@ public:
       storage.notes[stage].columns[ownRow()] = column;
     storage.pipe.publishCopies(number);
     if constexpr (IsPacked)
- if (uniform(coming.slots) > 0)
-     storage.packed.template copy<kPanelRows>(warp * kPanelRows, problem.slotAt(comingIndex));
+      if (uniform(coming.slots) > 0)
+        storage.packed.template copy<kPanelRows>(warp * kPanelRows,
+                                                 problem.slotAt(comingIndex));
   }
 
 private:
-  SPARSE_ATTN_DEVICE int ownRow() const { return warp * kPanelRows + laneId() % kPanelRows; }
+  SPARSE_ATTN_DEVICE int ownRow() const {
+    return warp * kPanelRows + laneId() % kPanelRows;
+  }
 
   /// A lane does one group of one slot. Returns what that slot was divided by.
   SPARSE_ATTN_DEVICE Power widen(WideTile &tile) const {
@@ -120,21 +129,25 @@ private:
     // Addresses that the compiler worked out ahead would not fit in registers.
     asm volatile("" : "+r"(row), "+r"(group));
     auto slot = storage.packed.row(row);
-    float scale = reinterpret_cast<const float *>(slot.at(storage.packed.kScaleVector))[group];
-    uint32_t most = magnitudeBits(scale);
+    float scale =
+        reinterpret_cast<const float *>(slot.at(kPackedScaleVector))[group];
+    float most = fabsf(scale);
     for (int distance = kPanelRows; distance < kWarpSize; distance *= 2)
-      most = std::max(most, __shfl_xor_sync(kAllLanes, most, distance));
+      most = fmaxf(most, __shfl_xor_sync(kAllLanes, most, distance));
     Power power = Power::below(most);
     // In two parts, so that only the product is rounded.
     scale *= power.inverse();
-    __half2 high = __float2half2_rn(scale), low = __float2half2_rn(scale - __low2float(high));
+    __half2 high = __float2half2_rn(scale),
+            low = __float2half2_rn(scale - __low2float(high));
     auto times = [&](uint32_t word) {
       __half2 pair = std::bit_cast<__half2_raw>(word);
-      return std::bit_cast<uint32_t>(__half2_raw(__hfma2(pair, high, __hmul2(pair, low))));
+      return std::bit_cast<uint32_t>(
+          __half2_raw(__hfma2(pair, high, __hmul2(pair, low))));
     };
     auto dequantize = [&](uint32_t first, uint32_t second) {
       uint2 early = widenQuad(first), late = widenQuad(second);
-      return uint4{times(early.x), times(early.y), times(late.x), times(late.y)};
+      return uint4{times(early.x), times(early.y), times(late.x),
+                   times(late.y)};
     };
     auto put = [&](int vector, int later, uint4 value) {
       *reinterpret_cast<uint4 *>(tile.at(row, vector, later)) = value;
@@ -149,7 +162,9 @@ private:
 #pragma unroll
     for (int i = 0; i < 2; ++i)
       put(2 * group, kRopeVector + i,
-          scaleVector(*slot.from(2 * group).at(storage.packed.kRopeVector + i), power.inverse()));
+          scaleVector(
+              *slot.from(2 * group).at(kPackedRopeOffset / kVectorBytes + i),
+              power.inverse()));
     return power;
   }
 

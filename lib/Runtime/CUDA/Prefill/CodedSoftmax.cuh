@@ -101,8 +101,8 @@ private:
     int most[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half)
-      most[half] =
-          mma::bestOfRow<int>(logits, half, [](int a, int b) { return max(a, b); });
+      most[half] = mma::bestOfRow<int>(logits, half,
+                                       [](int a, int b) { return max(a, b); });
     if (__any_sync(kAllLanes, (most[0] | most[1]) < 0)) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {

@@ -31,7 +31,8 @@ storeSlice(const PrefillProblem &problem, const Task &task, int index,
           row.lse();
   }
 
-  storeRows<Element>(sums.mixed, factors, problem.out.at(slice.firstToken, slice.head),
+  storeRows<Element>(sums.mixed, factors,
+                     problem.out.at(slice.firstToken, slice.head),
                      problem.out.stride[0], queries, staging);
 }
 

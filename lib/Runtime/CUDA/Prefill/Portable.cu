@@ -67,8 +67,7 @@ private:
     loadKeys(slot);
     finishRows<Element>(storage.q, firstRow, kOwnRows, batch.queryType);
 
-    for (int done = 0, tiles = uniform(task.tiles);
-         done < tiles; ++done) {
+    for (int done = 0, tiles = uniform(task.tiles); done < tiles; ++done) {
       Visit visit = coming;
       bool isLast = done + 1 == tiles;
       if (!isLast)

@@ -94,7 +94,8 @@ private:
   static constexpr float kMostWeight = kIsBF16<Element> ? 0x1p24f : 65504;
 
   SPARSE_ATTN_DEVICE float referenceFor(const Logits &logits, int half) const {
-    return fmaxf(mma::bestOfRow<float>(logits, half, fmaxf) * scale[half] - kLift,
+    return fmaxf(mma::bestOfRow<float>(logits, half, fmaxf) * scale[half] -
+                     kLift,
                  -FLT_MAX);
   }
 

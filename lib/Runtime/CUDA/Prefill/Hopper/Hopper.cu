@@ -32,10 +32,10 @@ __launch_bounds__(kThreads,
 
   int warp = warpId();
   if (warp < kComputeWarps) {
-    wgmma::growRegisters<Storage::kComputeRegisters>();
+    growRegisters<Storage::kComputeRegisters>();
     compute(problem, storage, warp);
   } else {
-    wgmma::shrinkRegisters<Storage::kLoadRegisters>();
+    shrinkRegisters<Storage::kLoadRegisters>();
     if (warp == kComputeWarps) {
       schedule(params, storage);
     } else if (warp == kComputeWarps + 1) {
