@@ -36,7 +36,7 @@ __global__ __launch_bounds__(kThreads) void gather(const uint4 *pool,
 
 template <int Bytes>
 static void measure(int slots) {
-  std::mt19937 random;
+  std::mt19937 random(slots);
   std::vector<unsigned> words(size_t(slots) * Bytes / sizeof(unsigned));
   std::ranges::generate(words, std::ref(random));
   std::vector<int> listed(kListed);
@@ -62,10 +62,13 @@ static void measure(int slots) {
          double(kListed) * Bytes / best / 1e9);
 }
 
-int main() {
+int main() try {
   for (int slots : {32768, 131072}) {
     measure<1152>(slots);
     measure<656>(slots);
   }
   return cudaGetLastError() != cudaSuccess;
+} catch (const std::exception &error) {
+  fprintf(stderr, "%s\n", error.what());
+  return 1;
 }

@@ -86,17 +86,17 @@ def _indexer(device: str, requests: int, queries: int, keys: int) -> Contender:
 
 def _fp8_product(device: str) -> Contender:
     side, one = 8192, torch.ones((), device=device)
-    matrix = _normal(device, side, side).to(E4M3)
+    left, right = _normal(device, 2, side, side).to(E4M3)
 
     def call() -> Tensor:
         return torch._scaled_mm(
-            matrix, matrix.T, one, one, out_dtype=torch.bfloat16, use_fast_accum=True
+            left, right.T, one, one, out_dtype=torch.bfloat16, use_fast_accum=True
         )
 
     def error(found: Tensor) -> float:
-        return relative_error(found[:8], matrix[:8].double() @ matrix.double().T)
+        return relative_error(found[:8], left[:8].double() @ right.double().T)
 
-    return Contender("PyTorch, an FP8 product", lambda: call, error, 5e-2, 2 * side**3)
+    return Contender("PyTorch, an FP8 product", lambda: call, error, 0.1, 2 * side**3)
 
 
 def _layer(device: str, requests: int, queries: int, keys: int, is_decode: bool) -> Contender:

@@ -109,8 +109,10 @@ struct IndexerProblem {
   /// As one of `size` threads, once all runs are scored.
   SPARSE_ATTN_SHARED void completeRow(int token, int member, int size) const {
     bool isPoisoned = marks[token] == kPoisonMark;
-    float value = isPoisoned ? std::bit_cast<float>(kPoisonMark) : -INFINITY;
-    float *row = scores.at(token);
+    // As bits, since a compiler may change those of a NaN.
+    uint32_t value =
+        isPoisoned ? kPoisonMark : std::bit_cast<uint32_t>(-INFINITY);
+    auto *row = reinterpret_cast<uint32_t *>(scores.at(token));
     for (unsigned i = (isPoisoned ? 0 : ends[token]) + member;
          i < unsigned(width()); i += size)
       row[i] = value;

@@ -68,10 +68,11 @@ class Batch:
         assert torch.equal(found == -torch.inf, hidden)
         for b, keys in enumerate(self.keys):
             own = slice(*self.offsets[b : b + 2].tolist())
-            cache = self.k_cache, self.k_scale
-            exact = exact_scores(self.q[own], *cache, self.weights[own], self.tables[b], keys)
-            seen = ~hidden[own, :keys]
-            assert relative_error(found[own, :keys][seen], exact[seen]) <= 1e-3
+            keyed, table = (self.q[own], self.k_cache), (self.tables[b], keys)
+            exact = exact_scores(*keyed, self.k_scale, self.weights[own], *table)
+            # A score can be small only because its heads cancel.
+            size = exact_scores(*keyed, self.k_scale.abs(), self.weights[own].abs(), *table)
+            assert ((found[own, :keys] - exact).abs() <= 1e-3 * size)[~hidden[own, :keys]].all()
 
     def best(self, k):
         """The exact top-k of our own scores: as indices, and as slots."""

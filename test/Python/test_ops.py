@@ -174,7 +174,7 @@ def test_tensors_on_two_devices(batch, device):
         sparse_attn.paged_prefill(**batch | {"seq_lens": batch["seq_lens"].cpu()})
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/deepseek.md"])
 def test_examples_in_the_docs(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

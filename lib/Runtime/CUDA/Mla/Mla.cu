@@ -8,9 +8,8 @@ using namespace sparse_attn;
 using namespace sparse_attn::gpu;
 using namespace sparse_attn::gpu::mla;
 
-/// With `IsSplit`, scoring and mixing have warps of their own. Packed slots
-/// need that many to hide their widening, and Hopper can give each role its
-/// registers.
+/// With `IsSplit`, scoring and mixing have warps of their own, which hides
+/// their latencies. That needs Hopper, which can give each role its registers.
 template <typename Storage, bool IsSplit>
 static __global__ __launch_bounds__(
     (1 + IsSplit) * Storage::kWarps * kWarpSize,
@@ -58,14 +57,21 @@ static __global__ __launch_bounds__(
 }
 
 template <bool IsPacked, bool IsSplit>
-static void launchNarrow(Launcher &launcher, const MlaProblem &problem) {
-  using Storage = NarrowStorage<IsPacked, IsSplit ? 4 : 2>;
+static void launchWith(Launcher &launcher, const MlaProblem &problem) {
+  using Storage = NarrowStorage<IsPacked, !IsSplit ? 2 : IsPacked ? 4 : 3>;
   static_assert(sizeof(Storage) <=
                 (IsSplit ? 113 << 10 : kPortableSharedBytes));
   launcher.launch<narrowKernel<Storage, IsSplit>>(
       {countTasks(problem), (1 + IsSplit) * Storage::kWarps * kWarpSize,
        sizeof(Storage)},
       problem);
+}
+
+template <bool IsPacked>
+static void launchNarrow(Launcher &launcher, const MlaProblem &problem) {
+  launcher.isHopper()
+      ? launchWith<IsPacked, /*IsSplit=*/true>(launcher, problem)
+      : launchWith<IsPacked, /*IsSplit=*/false>(launcher, problem);
 }
 
 Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
@@ -78,12 +84,10 @@ Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
       Divisor::of(ceilDiv(whole.heads(), isWide ? kWideHeads : kNarrowHeads));
   if (isWide)
     launchWide(launcher, problem);
-  else if (!problem.isPacked)
-    launchNarrow</*IsPacked=*/false, /*IsSplit=*/false>(launcher, problem);
-  else if (launcher.isHopper())
-    launchNarrow</*IsPacked=*/true, /*IsSplit=*/true>(launcher, problem);
+  else if (problem.isPacked)
+    launchNarrow</*IsPacked=*/true>(launcher, problem);
   else
-    launchNarrow</*IsPacked=*/true, /*IsSplit=*/false>(launcher, problem);
+    launchNarrow</*IsPacked=*/false>(launcher, problem);
   if (problem.parts.value > 1)
     run(verdict, context, problem.merge);
   return launcher.finish(problem.plan);

@@ -28,8 +28,9 @@ struct NarrowStorage {
   std::conditional_t<IsPacked, PackedTile<kSlots>,
                      SharedTile<kSlots, kSlotChannels * sizeof(Half)>>
       tiles[Stages];
-  /// As operands, for each group of channels that has weights of its own.
-  uint2 weights[Stages][IsPacked ? kScaleGroups : 1][kWarps][kWarpSize];
+  /// Each group of packed channels has weights of its own.
+  std::conditional_t<IsPacked, uint2[kScaleGroups][kWarps][kWarpSize], char>
+      weights[Stages];
   uint4 ropeQueries[kRopeChannels / mma::kDepth][kWarpSize];
   alignas(8) float biases[Stages][kSlots];
   /// These have a value for each of a lane's two rows.
@@ -37,6 +38,16 @@ struct NarrowStorage {
       exchange[kWarps][mma::kRows / 2];
   /// A stage is full once it is loaded, and counts as empty once it is weighed.
   Pipeline<Stages> pipe;
+
+  /// The lane's operand for a band of eight slots. Those of bf16 slots take the
+  /// place of their rope channels, which leaves room for another stage.
+  SPARSE_ATTN_DEVICE uint2 &weightsOf(int stage, int group, int band) {
+    if constexpr (IsPacked)
+      return weights[stage][group][band][laneId()];
+    else
+      return reinterpret_cast<uint2 *>(tiles[stage].at(
+          band * kPanelRows, kLatentChannels / kVectorHalves))[laneId()];
+  }
 
   /// Gives a function from a constant to the vector of a slot that is that far
   /// past `first`. The two must have no bit in common.

@@ -20,14 +20,13 @@ public:
 #pragma unroll
     for (int step = 0; step < kStages; ++step)
       indices[step] = indexIn(step);
-    coming = indexIn(kStages);
 #pragma unroll
     for (int step = 0; step < kStages; ++step)
       load(step, indices[step]);
   }
 
   SPARSE_ATTN_DEVICE void mix(unsigned step) {
-    int stage = storage.pipe.stage(step);
+    int stage = storage.pipe.stage(step), coming = indexIn(step + kStages);
     storage.pipe.awaitEmpty(step + kStages);
     float2 shrink = storage.shrinks[stage][mma::group()];
     if (__any_sync(kAllLanes, shrink.x != 1 || shrink.y != 1)) [[unlikely]]
@@ -35,7 +34,6 @@ public:
     multiply(stage);
     syncWarps<Storage::kWarps>(kMixBarrier);
     load(step + kStages, coming);
-    coming = indexIn(step + kStages + 1);
   }
 
   /// A barrier must follow the scorers' `finish`.
@@ -98,9 +96,8 @@ private:
   SPARSE_ATTN_DEVICE void multiply(int stage) {
 #pragma unroll
     for (int first = 0; first < kSlots; first += mma::kDepth) {
-      auto *bands =
-          storage.weights[stage][kIsPacked ? warp : 0] + first / mma::kColumns;
-      uint2 early = bands[0][laneId()], late = bands[1][laneId()];
+      uint2 early = storage.weightsOf(stage, warp, first / mma::kColumns),
+            late = storage.weightsOf(stage, warp, first / mma::kColumns + 1);
       uint32_t weights[] = {early.x, early.y, late.x, late.y};
       auto vectors = storage.vectorsOf(stage, first + laneId() % 16,
                                        warp * kGroupVectors + laneId() / 16);
@@ -130,8 +127,6 @@ private:
   Storage &storage;
   const List list;
   const int warp;
-  /// Read a whole tile before its slot is loaded.
-  int coming = -1;
   float mixed[kGroupChannels / 2] = {};
 };
 

@@ -68,7 +68,7 @@ public:
         else
           return logits[i];
       };
-      storage.weights[stage][g][warp][laneId()] = {
+      storage.weightsOf(stage, g, warp) = {
           packPair<Latent<kIsPacked>>(weight(0), weight(1)),
           packPair<Latent<kIsPacked>>(weight(2), weight(3))};
     }

@@ -239,7 +239,9 @@ static __global__ __launch_bounds__(kThreads, 1) void wideKernel(
   if (threadIdx.x == 0)
     storage.pipe.init(wgmma::kWarps, kMixWarps);
   shareBarriers();
-  awaitInputs();
+  // Unlike `awaitInputs`, this holds the next kernel back. Its blocks would
+  // crowd onto the few multiprocessors that this one leaves.
+  cudaGridDependencySynchronize();
   if (int warp = warpId(); warp < kMixWarps) {
     shrinkRegisters<kMixRegisters>();
     mixAndLoad(problem, storage, warp);

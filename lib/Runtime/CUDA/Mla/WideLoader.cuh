@@ -66,7 +66,7 @@ struct WideStorage {
   std::conditional_t<IsPacked, PackedTile<kMlaTileSlots>, char> packed;
 };
 
-/// One warp's part in filling the ring. It looks one step ahead.
+/// One warp's part in filling the ring. It reads indices one step ahead.
 template <bool IsPacked>
 class WideLoader {
 public:
@@ -74,13 +74,15 @@ public:
                                 WideStorage<IsPacked> &storage, int warp)
       : problem(problem), storage(storage), warp(warp) {}
 
-  /// Does all that `fill` can leave for a time when the warp would idle.
+  /// Does what needs no free stage, so that it can run under a product.
   SPARSE_ATTN_DEVICE void prepare() {
     step = {uniform(coming.task), uniform(coming.slots)};
     source = nullptr;
     if (step.slots > 0) {
       bias = biasOf(problem, step.task, comingIndex);
       source = problem.slotAt(comingIndex);
+      if constexpr (IsPacked)
+        storage.packed.template copy<kPanelRows>(warp * kPanelRows, source);
       list.skip(kMlaTileSlots);
       coming.slots = std::max(list.left, 0);
       coming.task += coming.slots == 0 ? int(gridDim.x) : 0;
@@ -112,10 +114,6 @@ public:
     if (laneId() < kPanelRows)
       storage.notes[stage].columns[ownRow()] = column;
     storage.pipe.publishCopies(number);
-    if constexpr (IsPacked)
-      if (uniform(coming.slots) > 0)
-        storage.packed.template copy<kPanelRows>(warp * kPanelRows,
-                                                 problem.slotAt(comingIndex));
   }
 
 private:
