@@ -45,7 +45,7 @@ def test_random_calls(device, fp8):
         ends = torch.randint(2 * top_k + 1, (tokens, 1))
         holes = torch.rand(tokens, top_k) < choices.choice([0, 0.1, 0.99])
         indices[(holes | (torch.arange(top_k) >= ends)).to(device)] = choices.choice([-1, -(2**31)])
-        indices[1:2] = -1
+        indices[1:2], q[1:2] = -1, torch.nan
         check(q, pool, indices, SCALE * choices.choice([1, 1, -1, 0]))
 
 

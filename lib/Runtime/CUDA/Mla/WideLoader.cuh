@@ -88,10 +88,11 @@ public:
       coming.task += coming.slots == 0 ? int(gridDim.x) : 0;
     } else if (step.task < countTasks(problem)) {
       Task task = Task::get(problem, step.task);
-      if (int head = task.group * kWideHeads + ownRow(); head < problem.heads())
-        source = problem.q.at(task.token, head);
       list = List(problem, task);
-      // Even an empty list has a tile.
+      // Even an empty list has a tile, and its queries may hold anything.
+      if (int head = task.group * kWideHeads + ownRow();
+          head < problem.heads() && list.left > 0)
+        source = problem.q.at(task.token, head);
       coming.slots = std::max(list.left, 1);
     }
     comingIndex = list.at(ownRow());
