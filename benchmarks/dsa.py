@@ -147,7 +147,9 @@ def races(device: str, sizes: list[int] | None) -> Iterator[Race]:
             yield Race(f"MLA prefill, {heads} heads", shape_name(slots), timer, [*ours, peer])
     for count, heads in (4 * requests, 128), (4 * requests, 16), (2, 128), (2, 16):
         ours = [_mla(device, count, heads, 8 * long, fp8) for fp8 in (True, False)]
-        yield Race("MLA decode", f"{count} tokens x {heads} heads", in_graph, ours)
+        name = f"{count} tokens x {heads} heads"
+        yield Race("MLA decode, one call", name, timer, ours)
+        yield Race("MLA decode, back to back", name, in_graph, ours)
 
     for shape in (1, tokens, short), (1, tokens, long), (requests, 1, long), (requests, 2, long):
         ours = [_indexer(device, *shape)]
