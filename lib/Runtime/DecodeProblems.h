@@ -230,7 +230,8 @@ struct MergeProblem {
     return out.size[0] * out.size[1] * (out.size[2] / kChannels);
   }
 
-  template <typename Element>
+  /// The loads of `AtOnce` parts of a stack overlap, which takes registers.
+  template <typename Element, int AtOnce = 1>
   SPARSE_ATTN_SHARED void merge(int item) const {
     int vectors = out.size[2] / kChannels, row = item / vectors;
     int token = row / out.size[1], head = row % out.size[1];
@@ -245,18 +246,19 @@ struct MergeProblem {
                sizeof(elements));
         for (int c = 0; c < kChannels; ++c)
           one.values[c] = float(elements[c]);
-        return std::isinf(one.top) ? Mixture<kChannels>() : one;
+        return one;
       };
-      // With no branch between them, the loads of these parts overlap.
-      constexpr int kAtOnce = 8;
       int i = 0;
-      for (; i + kAtOnce <= stack.out.size[0]; i += kAtOnce)
+      for (; AtOnce > 1 && i + AtOnce <= stack.out.size[0]; i += AtOnce) {
 #pragma unroll
-        for (int next = 0; next < kAtOnce; ++next)
-          whole.add(part(i + next));
-#pragma unroll 1
+        for (int next = 0; next < AtOnce; ++next) {
+          Mixture<kChannels> one = part(i + next);
+          whole.add(std::isinf(one.top) ? Mixture<kChannels>() : one);
+        }
+      }
       for (; i < stack.out.size[0]; ++i)
-        whole.add(part(i));
+        if (Mixture<kChannels> one = part(i); !std::isinf(one.top))
+          whole.add(one);
     }
     if (sinks)
       whole.addSink(sinks[head]);

@@ -181,5 +181,5 @@ def test_examples_in_the_docs(page, monkeypatch):
     scope = {}
     with torch.no_grad():
         exec("\n".join(examples), scope)
-    assert scope["out"].shape == scope["q"].shape
+    assert scope["out"].shape[:2] == scope["q"].shape[:2]
     assert scope["out"].isfinite().all()

@@ -5,26 +5,28 @@
 using namespace sparse_attn;
 using namespace sparse_attn::gpu;
 
-static constexpr int kThreads = 128;
+static constexpr int kThreads = 128, kManyParts = 8;
 
-template <typename Element>
+template <typename Element, int AtOnce>
 static __global__ __launch_bounds__(kThreads) void mergeStatesKernel(
     const __grid_constant__ MergeProblem problem) {
   awaitInputs();
   if (int item = int(blockIdx.x * kThreads + threadIdx.x);
       item < problem.items())
-    problem.merge<Element>(item);
+    problem.merge<Element, AtOnce>(item);
 }
 
 Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,
                const MergeProblem &problem) {
   Launcher launcher(verdict, context);
   Grid grid = {ceilDiv(problem.items(), kThreads), kThreads};
-  if (problem.type == FloatType::F32)
-    launcher.launch<mergeStatesKernel<float>>(grid, problem);
-  else if (problem.type == FloatType::BF16)
-    launcher.launch<mergeStatesKernel<__nv_bfloat16>>(grid, problem);
-  else
-    launcher.launch<mergeStatesKernel<__half>>(grid, problem);
+  auto launch = [&]<typename Element>(Element) {
+    if (problem.stacks[0].out.size[0] >= kManyParts)
+      launcher.launch<mergeStatesKernel<Element, kManyParts>>(grid, problem);
+    else
+      launcher.launch<mergeStatesKernel<Element, 1>>(grid, problem);
+  };
+  problem.type == FloatType::F32 ? launch(0.0f)
+                                 : withHalfType(problem.type, launch);
   return {};
 }
