@@ -1,5 +1,6 @@
 //===- Indexer.cu - The kernels of DeepSeek's indexer ---------------------===//
 
+#include "CUDA/Indexer/Loaders.cuh"
 #include "CUDA/Indexer/Scoring.cuh"
 
 using namespace sparse_attn;
@@ -49,10 +50,10 @@ static __global__ __launch_bounds__(kThreads, 1) void indexerKernel(
     awaitInputs();
     int warp = warpId();
     if (warp < kComputeWarps) {
-      growRegisters<144>();
+      growRegisters<kComputeRegisters>();
       score(problem, storage, warp);
     } else {
-      shrinkRegisters<80>();
+      shrinkRegisters<kLoadRegisters>();
       if (warp - kComputeWarps < Storage::kStageTiles)
         loadKeys(problem, storage, warp - kComputeWarps);
       else if (warp == kThreads / kWarpSize - 1)

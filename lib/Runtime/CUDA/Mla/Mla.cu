@@ -8,6 +8,9 @@ using namespace sparse_attn;
 using namespace sparse_attn::gpu;
 using namespace sparse_attn::gpu::mla;
 
+static constexpr int kScoreRegisters = 168,
+                     kMixRegisters = 256 - kScoreRegisters;
+
 /// With `IsSplit`, scoring and mixing have warps of their own, which hides
 /// their latencies. That needs Hopper, which can give each role its registers.
 template <typename Storage, bool IsSplit>
@@ -47,10 +50,10 @@ static __global__ __launch_bounds__(
     if constexpr (!IsSplit) {
       run(std::true_type(), std::true_type());
     } else if (warp < kWarps) {
-      growRegisters<168>();
+      growRegisters<kScoreRegisters>();
       run(std::true_type(), std::false_type());
     } else {
-      shrinkRegisters<88>();
+      shrinkRegisters<kMixRegisters>();
       run(std::false_type(), std::true_type());
     }
   }
