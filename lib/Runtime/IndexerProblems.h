@@ -1,5 +1,4 @@
-//===- IndexerProblems.h - The indexer's scores, and each token's range -*- C++
-//-*-===//
+//===- IndexerProblems.h - Scores and ranges of tokens ----------*- C++ -*-===//
 
 #ifndef SPARSEATTN_LIB_RUNTIME_INDEXERPROBLEMS_H
 #define SPARSEATTN_LIB_RUNTIME_INDEXERPROBLEMS_H

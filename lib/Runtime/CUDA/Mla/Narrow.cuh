@@ -1,5 +1,4 @@
-//===- Narrow.cuh - What the two halves of the narrow kernel share -*- CUDA
-//-*-===//
+//===- Narrow.cuh - What the narrow kernel shares --------------*- CUDA -*-===//
 //
 // A block takes one task of 16 heads, with mma.sync. Each of four warps holds
 // all the queries, and weighs eight slots of a tile. Each of four then mixes

@@ -1,5 +1,4 @@
-//===- NarrowMixer.cuh - Loading tiles, and mixing their values -*- CUDA
-//-*-===//
+//===- NarrowMixer.cuh - Loading tiles, and mixing them --------*- CUDA -*-===//
 
 #ifndef SPARSEATTN_LIB_RUNTIME_CUDA_MLA_NARROWMIXER_CUH
 #define SPARSEATTN_LIB_RUNTIME_CUDA_MLA_NARROWMIXER_CUH

@@ -167,7 +167,7 @@ private:
     if (tile)
       finishRows<Element>(*tile, 0, kKeys, batch.cacheType);
     awaitCopies();
-    ptx::fence_proxy_async(ptx::space_shared);
+    fenceAsync();
   }
 
   const Params &params;
@@ -194,7 +194,7 @@ SPARSE_ATTN_DEVICE void transposeValues(Storage &storage) {
         for (int first = 0; first < Storage::kKeys; first += kWarpSize)
           transposeRows(storage.raw[storage.rawPipe.stage(rawStep)], first,
                         storage.v[storage.vPipe.stage(step)]);
-        ptx::fence_proxy_async(ptx::space_shared);
+        fenceAsync();
         storage.rawPipe.release(rawStep);
         storage.vPipe.publish(step);
       }

@@ -57,7 +57,7 @@ public:
                         problem.batch.queryType);
     if constexpr (Storage::kHoldsQueries) {
       // Taking the turn is the warpgroup's barrier.
-      ptx::fence_proxy_async(ptx::space_shared);
+      fenceAsync();
     } else {
 #pragma unroll
       for (int i = 0; i < kQuerySteps; ++i)
