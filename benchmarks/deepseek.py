@@ -42,4 +42,4 @@ def exact_scores(
 
 
 def relative_error(found: Tensor, expected: Tensor) -> float:
-    return float((found - expected).norm() / expected.norm().clamp(min=1e-300))
+    return float((found.double() - expected).norm() / expected.double().norm().clamp(min=1e-300))

@@ -139,8 +139,6 @@ void Call::checkOverlap(const Footprint &added) {
   for (const Footprint &known : std::span(footprints.data(), numFootprints)) {
     if (!(added.isWritten || known.isWritten) || !added.overlaps(known))
       continue;
-    if (std::string_view(added.name) == known.name)
-      return;
     refuse((added.isWritten ? added : known).name,
            "not overlap '" +
                std::string((added.isWritten ? known : added).name) + "'",

@@ -6,18 +6,17 @@
 using namespace sparse_attn;
 
 /// Gives the parts room for their results, and has a merge write the call's.
-static void mergeParts(Call &call, const SparseAttnSparseMlaArgs &args,
-                       MlaProblem &problem) {
+static void mergeParts(Call &call, MlaProblem &problem) {
+  MergeProblem &merge = problem.merge;
+  merge.out = problem.out.front().as<char>();
+  merge.lse = problem.lse.front();
   int parts = problem.parts.value;
   problem.out = call.allocate<Half>(parts, problem.tokens(), problem.heads(),
                                     kLatentChannels);
   problem.lse = call.allocate<float>(parts, problem.tokens(), problem.heads());
-  MergeProblem &merge = problem.merge;
   merge.count = 1;
   merge.stacks[0] = {problem.out.as<const char>(),
                      problem.lse.as<const float>()};
-  merge.out = call.view<char, 3>("out", args.out);
-  merge.lse = call.view<float, 2>("lse", args.lse);
   merge.type = FloatType::BF16;
 }
 
@@ -44,7 +43,7 @@ static void execute(Call &call, const SparseAttnSparseMlaArgs &args) {
   problem.parts = Divisor::of(ceilDiv(tiles, each));
   problem.partLength = each * kMlaTileSlots;
   if (each < tiles)
-    mergeParts(call, args, problem);
+    mergeParts(call, problem);
   problem.plan = call.allocatePlan(0, 0, 0);
   call.run(problem, Lengths(), lastPageOf(problem.pool.size[0]));
 }

@@ -52,6 +52,14 @@ struct View {
     return part;
   }
 
+  /// The first entry of the first dimension.
+  auto front() const {
+    View<T, Rank - 1> entry = {data};
+    std::copy_n(size + 1, Rank - 1, entry.size);
+    std::copy_n(stride + 1, Rank - 1, entry.stride);
+    return entry;
+  }
+
   /// The same tensor, as const or as bytes.
   template <typename Other>
   View<Other, Rank> as() const {

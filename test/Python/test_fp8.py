@@ -10,14 +10,11 @@ import torch
 from safetensors.torch import save_file
 
 import sparse_attn
+from benchmarks.deepseek import relative_error
 from sparse_attn import Policy
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 E4M3 = torch.float8_e4m3fn
-
-
-def distance(found, expected):
-    return float((found.double() - expected.double()).norm() / expected.double().norm())
 
 
 @pytest.fixture
@@ -42,7 +39,7 @@ def test_every_way_to_call_fp8_prefill_agrees(quantized):
     stem = {"policy": Policy.stem(), "num_prompt_tokens": coded["seq_lens"]}
     out = sparse_attn.paged_prefill(**coded, **stem)
     assert out.dtype == torch.bfloat16
-    assert distance(out, sparse_attn.paged_prefill(**exact, **stem)) < 3.3e-2
+    assert relative_error(out, sparse_attn.paged_prefill(**exact, **stem)) < 3.3e-2
     assert torch.equal(sparse_attn.stem_scores(**coded), sparse_attn.stem_scores(**exact))
 
     traced = torch.compile(sparse_attn.paged_prefill, fullgraph=True, backend="aot_eager")
@@ -86,7 +83,7 @@ def test_append_then_decode_with_a_scale_for_each_key(device, traced):
     assert torch.equal(keys, (k / own[..., None]).to(E4M3).float())
     assert torch.equal(values, (v.float() * 256).clamp(-448, 448).to(E4M3).float())
     weights = (torch.einsum("hd,jhd->hj", q[0].float(), keys) * own.T * 128**-0.5).softmax(-1)
-    assert distance(out[0], torch.einsum("hj,jhd->hd", weights, values) / 256) < 4e-3
+    assert relative_error(out[0], torch.einsum("hj,jhd->hd", weights, values) / 256) < 4e-3
 
 
 @pytest.mark.parametrize("causal", [True, False])
@@ -114,8 +111,8 @@ def test_shards_merge_into_the_whole(batch, attend, causal):
         causal & (lead > 0), -torch.inf
     )
     logits = torch.cat([logits, sinks.double()[:, None, None].expand(-1, 5, 1)], -1)
-    assert distance(out, (logits.softmax(-1)[..., :-1] @ values).transpose(0, 1)) < 4e-3
-    assert distance(lse, logits.logsumexp(-1).T) < 1e-5
+    assert relative_error(out, (logits.softmax(-1)[..., :-1] @ values).transpose(0, 1)) < 4e-3
+    assert relative_error(lse, logits.logsumexp(-1).T) < 1e-5
 
 
 def test_error_on_peaked_attention_is_near_that_of_rounding(batch, tmp_path):

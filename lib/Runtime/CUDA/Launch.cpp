@@ -123,7 +123,7 @@ void Launcher::enqueue(const void *kernel, Grid grid, const void **arguments,
     return cudaLaunchKernelExC(&config, kernel, const_cast<void **>(arguments));
   };
   cudaError_t error = launch();
-  // A reset of the device takes back the shared memory that was granted.
+  // A reset of the device may take back the shared memory that was granted.
   if (error == cudaErrorInvalidValue && grantSharedMemory(kernel, grid))
     error = launch();
   succeeded(error);

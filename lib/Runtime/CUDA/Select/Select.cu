@@ -26,7 +26,7 @@ rankScores(Team &team, const Half *scores, int blocks, Budget budget,
 SPARSE_ATTN_DEVICE static void storeBytes(uint8_t *bytes, int count,
                                           uint32_t word) {
   if (count < kWordBits) {
-    for (int bit = 0; bit < std::min(count, +kWordBits); ++bit)
+    for (int bit = 0; bit < count; ++bit)
       bytes[bit] = word >> bit & 1;
     return;
   }
