@@ -47,7 +47,8 @@ struct DecodeParts {
 
   /// A task whose parts must be merged.
   struct Merge {
-    int parts, kvHead, firstQuery, queries;
+    /// `slot` is that of the first part.
+    int parts, slot, kvHead, firstQuery, queries;
     /// What ALiBi left out of each distance.
     int nearest;
   };
@@ -76,6 +77,9 @@ struct DecodeProblem : AttentionProblem {
 
   SPARSE_ATTN_SHARED int tasks() const {
     return lengths.requests * kvHeads.value;
+  }
+  SPARSE_ATTN_SHARED int numberOf(const DecodeTask &task) const {
+    return task.index * kvHeads.value + task.kvHead;
   }
   /// The most rows that a task has: one for each query and head of its group.
   int mostRows() const { return int(lengths.queries.value) * groupSize.value; }

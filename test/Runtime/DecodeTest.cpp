@@ -52,9 +52,8 @@ TEST_P(DecodeTest, Dense) {
     Random random(seed);
     TestBatch batch = randomBatch(random);
     Decode call(device(), batch);
-    expectReference(
-        call, batch, {},
-        randomOptions(batch, random, /*withPositions=*/!call.args.has_policy));
+    expectReference(call, batch, {},
+                    randomOptions(batch, random, /*withPositions=*/true));
   }
 }
 
@@ -72,9 +71,8 @@ TEST_P(DecodeTest, ByPolicy) {
           rules, std::vector<double>(700), batch.shape.requests[b], blockSize);
       return std::set(kept.begin(), kept.end());
     };
-    expectReference(
-        call, batch, selection,
-        randomOptions(batch, random, /*withPositions=*/!call.args.has_policy));
+    expectReference(call, batch, selection,
+                    randomOptions(batch, random, /*withPositions=*/false));
   }
 }
 
@@ -122,9 +120,8 @@ TEST_P(DecodeTest, OnListedBlocks) {
         listed.insert(int(blocks.get({b, kvHead % heads, i})));
       return listed;
     };
-    expectReference(
-        call, batch, selection,
-        randomOptions(batch, random, /*withPositions=*/!call.args.has_policy));
+    expectReference(call, batch, selection,
+                    randomOptions(batch, random, /*withPositions=*/true));
   }
 }
 
@@ -140,6 +137,20 @@ TEST_P(DecodeTest, EveryNumberOfRows) {
     const std::set<int> listed[] = {{0, 4}, {0, 1}, {2, 3}, {0}};
     expectReference(call, batch, [&](int b, int) { return listed[b]; });
   }
+}
+
+TEST_P(DecodeTest, EveryNumberOfParts) {
+  Random random(0);
+  BatchShape shape = {{}, kF16, 3, 1, 64};
+  for (int parts : {1, 2, 5, 6, 10, 11, 21, 41, 80, 81, 160, 161, 330})
+    shape.requests.push_back({1 + parts % 8, 16 * parts});
+  TestBatch batch(shape, random);
+  Attention expected = referenceAttention(batch, {0.125});
+  Decode call(device(), batch);
+  call.args.split_size = 16;
+  EXPECT_LE(relativeError(call.run().out.values(), expected.out),
+            tolerance(kF16));
+  EXPECT_LE(relativeError(call.lse.values(), expected.lse), 1e-5);
 }
 
 TEST_P(DecodeTest, ManyRequestsBesideALongOne) {

@@ -113,19 +113,37 @@ choosePrefillVariant(const SparseAttnPagedPrefillArgs &args) {
   return {SparseAttnPrefillInPlace, "too few queries read each key"};
 }
 
-/// The keys that one pass may leave to a block. The fewest take it about as
-/// long as a merge would, and the most are for blocks that keep the memory
-/// busy.
-inline constexpr int64_t kFewestOnePassKeys = 512, kMostOnePassKeys = 2048;
+/// The blocks of decode that share a multiprocessor.
+inline constexpr int kDecodeBlocksPerMultiprocessor = 2;
+/// The most rows that one warp of decode holds. A row is one head of one query.
+inline constexpr int kDecodeWarpRows = 16;
+/// The reads of keys that take a block about as long as a merge would, and as
+/// long as adaptive takes to share a batch out and merge it.
+inline constexpr int64_t kReadsOfAMerge = 512, kReadsOfSharingOut = 1024;
+/// The reads that one pass may leave to blocks that keep the memory busy.
+inline constexpr int64_t kMostOnePassReads = 2048;
 
-/// The largest cluster that gives each block of `tasks` a multiprocessor.
-inline int fillingClusterSize(int64_t tasks, const Target &target) {
-  int64_t each = target.multiprocessors / std::max<int64_t>(tasks, 1);
+/// The largest cluster for each of `tasks` that fits the GPU with `sharing`
+/// blocks on a multiprocessor.
+inline int fillingClusterSize(int64_t tasks, const Target &target,
+                              int sharing = kDecodeBlocksPerMultiprocessor) {
+  int64_t blocks = target.multiprocessors * sharing;
+  int64_t each = blocks / std::max<int64_t>(tasks, 1);
   // Large clusters do not tile the GPU's groups of multiprocessors.
   if (each >= 4)
-    each = target.multiprocessors * 7 / 8 / std::max<int64_t>(tasks, 1);
+    each = blocks * 7 / 8 / std::max<int64_t>(tasks, 1);
   return int(std::bit_floor(
       uint64_t(std::clamp<int64_t>(each, 1, target.maxClusterSize))));
+}
+
+/// The blocks that split gives to each of `tasks`, which must be positive.
+inline int64_t fillingParts(int64_t tasks, int64_t reads,
+                            const Target &target) {
+  int64_t alone = target.multiprocessors / tasks;
+  if (reads <= alone * kReadsOfAMerge)
+    return std::max<int64_t>(alone, 1);
+  return std::max<int64_t>(
+      target.multiprocessors * kDecodeBlocksPerMultiprocessor / tasks, 1);
 }
 
 /// What the shapes and options of a call of decode show.
@@ -137,6 +155,14 @@ struct DecodeSizes {
   int64_t mostKeys, usualKeys;
   /// Dynamic sizes may yet lower the bounds on keys.
   bool mayShrink;
+  /// The rows of an average task. They differ only where sizes are dynamic.
+  int64_t fewestRows, mostRows;
+
+  /// Each warp that the rows need reads all keys.
+  int64_t readsFor(int64_t rows) const {
+    return usualKeys *
+           int64_t(std::bit_ceil(uint64_t(ceilDiv(rows, kDecodeWarpRows))));
+  }
 
   /// `args` must have passed their checks.
   static DecodeSizes get(const SparseAttnPagedDecodeArgs &args) {
@@ -163,11 +189,27 @@ struct DecodeSizes {
     if (args.block_offsets && requests > 0 && last(args.blocks) != kDynamic)
       usualBlocks =
           std::min(usualBlocks, (last(args.blocks) - 1) / requests + 1);
-    return {requests, batch.k_cache->shape[1], most,
+    int64_t kvHeads = batch.k_cache->shape[1];
+    // Bounds on a quotient of sizes, rounded up.
+    auto bound = [](int64_t whole, int64_t parts, int64_t limit) {
+      if (whole == kDynamic || parts == kDynamic || parts == 0)
+        return std::pair<int64_t, int64_t>(1, limit);
+      int64_t each = std::min((whole - 1) / parts + 1, limit);
+      return std::pair(each, each);
+    };
+    auto queries =
+        bound(batch.q->shape[0], requests,
+              std::min<int64_t>(batch.max_seqlen_q, kMaxDecodeQueries));
+    auto group = bound(batch.q->shape[1], kvHeads, INT32_MAX);
+    return {requests,
+            kvHeads,
+            most,
             std::min(most, times(usualBlocks, batch.block_size)),
             args.blocks ? last(args.blocks) == kDynamic
                         : std::min(last(batch.block_tables),
-                                   batch.k_cache->shape[2]) == kDynamic};
+                                   batch.k_cache->shape[2]) == kDynamic,
+            queries.first * group.first,
+            queries.second * group.second};
   }
 };
 
@@ -177,28 +219,49 @@ struct DecodeChoice {
   const char *reason;
 };
 
-inline DecodeChoice chooseDecodeVariant(const DecodeSizes &sizes, int splitSize,
-                                        const Target &target) {
-  int64_t requests = sizes.requests, keys = sizes.usualKeys;
-  if (splitSize)
-    return {SparseAttnDecodeSplit, "split_size fixes the parts"};
-  if (keys <= kFewestOnePassKeys)
-    return {SparseAttnDecodeOnePass, "there are too few keys to split"};
-  if (requests == kDynamic || sizes.kvHeads == kDynamic)
-    return {SparseAttnDecodeAuto, "the size of the batch is dynamic"};
-  int64_t tasks = std::min(requests, target.multiprocessors) *
-                  std::min(sizes.kvHeads, target.multiprocessors);
+/// As the `reads` of a task grow, one pass gives way to split, and that to
+/// adaptive.
+inline DecodeChoice chooseDecodeVariant(int64_t requests, int64_t tasks,
+                                        int64_t reads, const Target &target) {
   int size = fillingClusterSize(tasks, target);
-  bool keepsMemoryBusy = 3 * tasks * size >= target.multiprocessors;
-  if (keys <= size * (keepsMemoryBusy ? kMostOnePassKeys : kFewestOnePassKeys))
+  bool keepsMemoryBusy = 4 * tasks * size >= 3 * target.multiprocessors;
+  if (reads <= size * kReadsOfAMerge ||
+      (keepsMemoryBusy &&
+       reads <= fillingClusterSize(tasks, target, /*sharing=*/1) *
+                    kMostOnePassReads))
     return {SparseAttnDecodeOnePass,
             "keys are few enough for the blocks of one cluster"};
-  if (sizes.mayShrink)
-    return {SparseAttnDecodeAuto, "the room for keys is dynamic"};
   if (requests == 1)
     return {SparseAttnDecodeSplit, "the one request may be long"};
+  if (reads <= fillingParts(tasks, reads, target) * kReadsOfSharingOut)
+    return {SparseAttnDecodeSplit,
+            "keys are too few to repay sharing them out"};
   return {SparseAttnDecodeAdaptive,
           "requests may be long, and only the device knows which"};
+}
+
+inline DecodeChoice chooseDecodeVariant(const DecodeSizes &sizes, int splitSize,
+                                        const Target &target) {
+  if (splitSize)
+    return {SparseAttnDecodeSplit, "split_size fixes the parts"};
+  if (sizes.usualKeys <= kReadsOfAMerge)
+    return {SparseAttnDecodeOnePass, "there are too few keys to split"};
+  if (sizes.requests == kDynamic || sizes.kvHeads == kDynamic)
+    return {SparseAttnDecodeAuto, "the size of the batch is dynamic"};
+  // More tasks than the GPU holds at once change nothing.
+  auto tasks = int64_t(std::clamp<double>(
+      double(sizes.requests) * double(sizes.kvHeads), 1,
+      double(target.multiprocessors * kDecodeBlocksPerMultiprocessor)));
+  auto choose = [&](int64_t rows) {
+    return chooseDecodeVariant(sizes.requests, tasks, sizes.readsFor(rows),
+                               target);
+  };
+  DecodeChoice choice = choose(sizes.mostRows);
+  if (sizes.mayShrink && choice.variant != SparseAttnDecodeOnePass)
+    return {SparseAttnDecodeAuto, "the room for keys is dynamic"};
+  if (choose(sizes.fewestRows).variant != choice.variant)
+    return {SparseAttnDecodeAuto, "the number of queries or heads is dynamic"};
+  return choice;
 }
 
 /// The heads that one block of each kernel of MLA serves.

@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "CUDA/Decode/MergeParts.cuh"
 #include "CUDA/Decode/Schedules.cuh"
 
 using namespace sparse_attn;
@@ -51,7 +52,6 @@ SPARSE_ATTN_DEVICE static void decodeInBlock(const DecodeProblem &problem,
   auto &shared =
       *reinterpret_cast<Shared<Element, HeadSize, Schedule> *>(bytes);
   typename Shared<Element, HeadSize, Schedule>::Outlet outlet(shared.outlet);
-  DecodeParts::Merge *opened = threadIdx.x ? nullptr : schedule.merge(problem);
   // Two lanes look at the two ends of the batch, for padding.
   bool isEnd = threadIdx.x % 2;
   IndexCell edgeCell =
@@ -62,8 +62,6 @@ SPARSE_ATTN_DEVICE static void decodeInBlock(const DecodeProblem &problem,
     pin(edgeCell.address);
     prepareAndAwaitInputs(problem);
     edge = edgeCell.load();
-    if (opened)
-      opened->parts = 0;
   };
   schedule.template run<HeadSize * sizeof(Element)>(
       problem, start, [&](const DecodeTask &task, Segment segment, int parts) {
@@ -72,8 +70,9 @@ SPARSE_ATTN_DEVICE static void decodeInBlock(const DecodeProblem &problem,
         DecodeParts::Merge merge =
             attendSegment(problem, shared.storage, outlet, task, segment);
         merge.parts = parts;
-        if (opened && parts > 1)
-          *opened = merge;
+        DecodeParts::Merge *entry = schedule.mergeOf(problem, task);
+        if (entry && parts && threadIdx.x == 0)
+          *entry = merge;
       });
   if (__any_sync(kAllLanes,
                  edge.get() != uint32_t(isEnd ? problem.batch.tokens() : 0)))
@@ -82,7 +81,7 @@ SPARSE_ATTN_DEVICE static void decodeInBlock(const DecodeProblem &problem,
 
 template <typename Element, int HeadSize, typename Schedule>
 static __global__
-__launch_bounds__(kThreads, kBlocksPerMultiprocessor) void decodeKernel(
+__launch_bounds__(kThreads, kDecodeBlocksPerMultiprocessor) void decodeKernel(
     const __grid_constant__ DecodeProblem problem, Schedule schedule) {
   // Only Hopper launches clusters.
   if constexpr (SPARSE_ATTN_HOPPER ||
@@ -100,26 +99,40 @@ static void launchDecode(Launcher &launcher, const DecodeProblem &problem) {
                 kPortableSharedBytes);
   Grid clusters = {0, kThreads,
                    sizeof(Shared<Element, HeadSize, OnePassSchedule>)};
+  // The workspace has room for only so many blocks.
   Target target = {
-      launcher.getMultiprocessors(),
+      std::min(launcher.getMultiprocessors(),
+               DecodeParts::kMostBlocks / kDecodeBlocksPerMultiprocessor),
       launcher.maxClusterSize<kOnePass>(clusters, problem.maxClusterSize)};
   SparseAttnDecodeVariant variant = problem.variant;
   if (variant == SparseAttnDecodeAuto)
     variant =
         chooseDecodeVariant(problem.sizes, problem.splitSize, target).variant;
-  auto merge = [&](int64_t merges, SlotLayout layout) {
+  auto merge = [&](int64_t merges, int parts, int gap) {
+    int64_t threads = std::max<int64_t>(problem.sizes.mostRows, 1) *
+                          (HeadSize / kItemChannels)
+                      << mergeLaneBits(parts);
+    // Blocks that the GPU cannot hold at once would mostly find nothing to do.
+    int64_t blocks = std::min<int64_t>(
+        ceilDiv(threads, kMergeThreads),
+        std::max<int64_t>(target.multiprocessors *
+                              kMergeBlocksPerMultiprocessor / merges,
+                          kFewestMergeBlocks));
     launcher.launch<mergeKernel<Element, HeadSize>>(
-        {merges * kBlocksPerMerge, kMergeThreads}, problem, layout);
+        {merges * blocks, kMergeThreads}, problem, Divisor::of(int(blocks)),
+        gap);
   };
 
   int64_t tasks = problem.tasks();
-  int64_t resident =
-      std::min<int64_t>(target.multiprocessors * kBlocksPerMultiprocessor,
-                        DecodeParts::kMostBlocks);
   if (variant == SparseAttnDecodeAdaptive && tasks > 0) {
+    int64_t resident = target.multiprocessors * kDecodeBlocksPerMultiprocessor;
     grid.blocks = resident;
-    launcher.launch<kAdaptive>(grid, problem, AdaptiveSchedule());
-    return merge(resident, AdaptiveSchedule::layout());
+    launcher.launch<kAdaptive>(grid, problem,
+                               AdaptiveSchedule{tasks > resident});
+    // One request may have nearly all keys.
+    return merge(std::min(tasks, resident),
+                 ceilDiv(int(resident), problem.kvHeads.value),
+                 AdaptiveSchedule::kSlotGap);
   }
 
   // More blocks than this would leave their warps without a tile.
@@ -132,7 +145,9 @@ static void launchDecode(Launcher &launcher, const DecodeProblem &problem) {
     split.parts =
         std::max(ceilDiv(int(problem.sizes.mostKeys), problem.splitSize), 1);
   } else if (variant == SparseAttnDecodeSplit) {
-    split.parts = int(std::clamp<int64_t>(resident / tasks, 1, useful));
+    int64_t reads = problem.sizes.readsFor(problem.sizes.mostRows);
+    split.parts =
+        int(std::min<int64_t>(fillingParts(tasks, reads, target), useful));
   } else {
     target.maxClusterSize = std::min(target.maxClusterSize, useful);
     int size = fillingClusterSize(tasks, target);
@@ -144,7 +159,7 @@ static void launchDecode(Launcher &launcher, const DecodeProblem &problem) {
   grid.blocks = std::max<int64_t>(tasks * split.parts, 1);
   launcher.launch<kSplit>(grid, problem, split);
   if (split.parts > 1)
-    merge(tasks, split.layout());
+    merge(tasks, split.parts, /*gap=*/0);
 }
 
 Fault gpu::run(Verdict &verdict, const SparseAttnContext &context,

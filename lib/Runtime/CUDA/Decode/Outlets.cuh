@@ -25,10 +25,11 @@ struct BlockOutlet {
 
   template <typename Items>
   SPARSE_ATTN_DEVICE void take(const DecodeProblem &problem,
-                               const DecodeParts::Merge &task, int slot,
-                               int firstRow, int rows, Items item) {
+                               const DecodeParts::Merge &task, int firstRow,
+                               int rows, Items item) {
     constexpr unsigned kRowItems = HeadSize / kItemChannels;
     const DecodeParts &parts = problem.parts;
+    int slot = task.slot;
     for (unsigned i = threadIdx.x; i < rows * kRowItems; i += kThreads) {
       int row = firstRow + i / kRowItems,
           channel = i % kRowItems * kItemChannels;
@@ -75,8 +76,8 @@ public:
 
   template <typename Items>
   SPARSE_ATTN_DEVICE void take(const DecodeProblem &problem,
-                               const DecodeParts::Merge &task, int,
-                               int firstRow, int rows, Items item) {
+                               const DecodeParts::Merge &task, int firstRow,
+                               int rows, Items item) {
     if (rounds > 0)
       Team::sync();
     unsigned strips = rows * kRowStrips;

@@ -1,4 +1,4 @@
-//===- Results.cuh - Merging and writing the rows of decode ----*- CUDA -*-===//
+//===- Results.cuh - Writing the rows of decode ----------------*- CUDA -*-===//
 
 #ifndef SPARSEATTN_LIB_RUNTIME_CUDA_DECODE_RESULTS_CUH
 #define SPARSEATTN_LIB_RUNTIME_CUDA_DECODE_RESULTS_CUH
@@ -15,22 +15,6 @@ SPARSE_ATTN_DEVICE Item loadItem(const float *totals, const float *values) {
   auto [top, sum] = *reinterpret_cast<const float2 *>(totals);
   auto [x, y, z, w] = *reinterpret_cast<const float4 *>(values);
   return {top, sum, {x, y, z, w}};
-}
-
-/// Gives each of `Lanes` neighbours the sum of their items.
-template <int Lanes>
-SPARSE_ATTN_DEVICE void mergeLanes(Item &item) {
-  float top = item.top;
-#pragma unroll
-  for (int distance = 1; distance < Lanes; distance *= 2)
-    top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, distance));
-  item.raise(top);
-#pragma unroll
-  for (int distance = 1; distance < Lanes; distance *= 2) {
-    item.sum += __shfl_xor_sync(kAllLanes, item.sum, distance);
-    for (float &value : item.values)
-      value += __shfl_xor_sync(kAllLanes, value, distance);
-  }
 }
 
 /// `Element` is the type of the cache.
@@ -78,55 +62,6 @@ __device__ __noinline__ void fillToken(const DecodeProblem &problem, int token,
   for (int i = int(threadIdx.x); i < heads * kRowItems; i += kThreads)
     storeItem<Element>(problem, token, firstHead + i / kRowItems,
                        i % kRowItems * kItemChannels, item);
-}
-
-/// How the parts of tasks lie in the workspace: those of merge m from slot
-/// m * `step`, but for the first, which is `firstOffset` further.
-struct SlotLayout {
-  int step, firstOffset;
-
-  SPARSE_ATTN_SHARED int slot(int merge, int part) const {
-    return merge * step + (part ? part : firstOffset);
-  }
-};
-
-inline constexpr int kMergeThreads = 256, kMergeLanes = 8;
-inline constexpr int kBlocksPerMerge = 4;
-
-template <typename Element, int HeadSize>
-__global__ __launch_bounds__(kMergeThreads) void mergeKernel(
-    const __grid_constant__ DecodeProblem problem, SlotLayout layout) {
-  constexpr int kRowItems = HeadSize / kItemChannels;
-  constexpr int kAtOnce = kMergeThreads / kMergeLanes;
-  awaitInputs();
-  const DecodeParts &parts = problem.parts;
-  int number = int(blockIdx.x / kBlocksPerMerge);
-  DecodeParts::Merge merge = parts.merges[number];
-  if (merge.parts < 2)
-    return;
-  int items = merge.queries * problem.groupSize.value * kRowItems;
-  for (int i = int(blockIdx.x % kBlocksPerMerge * kAtOnce +
-                   threadIdx.x / kMergeLanes);
-       i < items; i += kBlocksPerMerge * kAtOnce) {
-    int row = i / kRowItems, channel = i % kRowItems * kItemChannels;
-    Item item;
-    // Batches of loads, with no branch between them.
-    constexpr int kBatch = 5;
-    for (int first = laneId() % kMergeLanes; first < merge.parts;
-         first += kBatch * kMergeLanes) {
-      Item batch[kBatch];
-#pragma unroll
-      for (int j = 0; j < kBatch; ++j)
-        if (int part = first + j * kMergeLanes; part < merge.parts)
-          batch[j] = loadItem(
-              parts.totals.at(layout.slot(number, part), row),
-              parts.values.at(layout.slot(number, part), row, channel));
-      item.add(Item::sumOf(kBatch, [&](int j) { return batch[j]; }));
-    }
-    mergeLanes<kMergeLanes>(item);
-    if (laneId() % kMergeLanes == 0)
-      storeRow<Element>(problem, merge, row, channel, item);
-  }
 }
 
 } // namespace sparse_attn::gpu::decode

@@ -2,7 +2,8 @@
 //
 // Each schedule calls `attend(task, segment, parts)` for each segment of
 // this block. `parts` is the number that the task is cut into if the segment is
-// its first, and otherwise 0.
+// its first, and otherwise 0. That block writes the task's entry among the
+// merges, which `mergeOf` finds.
 //
 //===----------------------------------------------------------------------===//
 
@@ -46,7 +47,8 @@ struct OnePassSchedule {
            Segment{0, task.tiles(), ClusterTeam::rank(), ClusterTeam::size()},
            int(ClusterTeam::rank() == 0));
   }
-  SPARSE_ATTN_DEVICE static DecodeParts::Merge *merge(const DecodeProblem &) {
+  SPARSE_ATTN_DEVICE static DecodeParts::Merge *mergeOf(const DecodeProblem &,
+                                                        const DecodeTask &) {
     return nullptr;
   }
 };
@@ -57,8 +59,6 @@ struct SplitSchedule {
   template <typename Element, int HeadSize>
   using Outlet = BlockOutlet<Element, HeadSize>;
   int parts, partTiles;
-
-  SPARSE_ATTN_SHARED SlotLayout layout() const { return {parts, 0}; }
 
   template <int RowBytes, typename Start, typename Attend>
   SPARSE_ATTN_DEVICE void run(const DecodeProblem &problem, Start start,
@@ -79,16 +79,13 @@ struct SplitSchedule {
     if (partTiles)
       segment = {begin, begin + std::min(partTiles, tiles - begin)};
     if (used > 1)
-      segment.slot = layout().slot(number, part);
+      segment.slot = number * parts + part;
     if (part < used)
       attend(task, segment, part == 0 ? used : 0);
   }
-  /// The merge that this block opens, if any.
-  SPARSE_ATTN_DEVICE DecodeParts::Merge *
-  merge(const DecodeProblem &problem) const {
-    return parts > 1 && int(blockIdx.x) < problem.tasks()
-               ? &problem.parts.merges[blockIdx.x]
-               : nullptr;
+  SPARSE_ATTN_DEVICE DecodeParts::Merge *mergeOf(const DecodeProblem &problem,
+                                                 const DecodeTask &task) const {
+    return parts > 1 ? &problem.parts.merges[problem.numberOf(task)] : nullptr;
   }
 };
 
@@ -99,14 +96,18 @@ struct AdaptiveSchedule {
   template <typename Element, int HeadSize>
   using Outlet = BlockOutlet<Element, HeadSize>;
 
-  SPARSE_ATTN_SHARED static SlotLayout layout() {
-    return {1, DecodeParts::kMostBlocks};
-  }
+  /// From a block's slot for the task that it starts to that for the task that
+  /// it continues.
+  static constexpr int kSlotGap = DecodeParts::kMostBlocks;
+  /// There is a merge for each task, or if those are more, for each block.
+  bool mergesByBlock;
 
   template <int RowBytes, typename Start, typename Attend>
   SPARSE_ATTN_DEVICE void run(const DecodeProblem &problem, Start start,
                               Attend attend) const {
     start();
+    if (mergesByBlock && threadIdx.x == 0)
+      problem.parts.merges[blockIdx.x].parts = 0;
     auto [number, before, share] = findStretch(problem);
     int64_t begin = blockIdx.x * share, stop = begin + share;
     for (; number < problem.tasks() && before < stop; ++number) {
@@ -119,18 +120,19 @@ struct AdaptiveSchedule {
       int parts = 1;
       if (before < begin) {
         parts = 0;
-        segment.slot = layout().slot(int(blockIdx.x) - 1, 1);
+        segment.slot = int(blockIdx.x) + kSlotGap;
       } else if (after > stop) {
         parts = int((after - begin + share - 1) / share);
-        segment.slot = layout().slot(int(blockIdx.x), 0);
+        segment.slot = int(blockIdx.x);
       }
       attend(task, segment, parts);
       before = after;
     }
   }
-  SPARSE_ATTN_DEVICE static DecodeParts::Merge *
-  merge(const DecodeProblem &problem) {
-    return &problem.parts.merges[blockIdx.x];
+  SPARSE_ATTN_DEVICE DecodeParts::Merge *mergeOf(const DecodeProblem &problem,
+                                                 const DecodeTask &task) const {
+    return &problem.parts.merges[mergesByBlock ? int(blockIdx.x)
+                                               : problem.numberOf(task)];
   }
 
 private:

@@ -62,8 +62,12 @@ template <typename Storage, typename Outlet>
 SPARSE_ATTN_DEVICE DecodeParts::Merge
 attendSegment(const DecodeProblem &problem, Storage &storage, Outlet &outlet,
               const DecodeTask &task, Segment segment) {
-  DecodeParts::Merge merge = {0, task.kvHead, task.request.firstQuery,
-                              task.request.queries, 0};
+  DecodeParts::Merge merge = {0,
+                              segment.slot,
+                              task.kvHead,
+                              task.request.firstQuery,
+                              task.request.queries,
+                              0};
   int warp = int(threadIdx.x / kWarpSize);
   int allRows = task.request.queries * problem.groupSize.value;
   for (int firstRow = 0; firstRow < allRows; firstRow += kWarps * kWarpRows) {
@@ -90,7 +94,7 @@ attendSegment(const DecodeProblem &problem, Storage &storage, Outlet &outlet,
     __syncthreads();
 
     for (int share = 0; share * kWarpRows < rows; ++share)
-      outlet.take(problem, merge, segment.slot, firstRow + share * kWarpRows,
+      outlet.take(problem, merge, firstRow + share * kWarpRows,
                   std::min(rows - share * kWarpRows, +kWarpRows),
                   [&](int row, int channel) {
                     return Item::sumOf(kWarps, [&](int other) {

@@ -8,10 +8,8 @@
 namespace sparse_attn::gpu::decode {
 
 inline constexpr int kWarps = 4, kThreads = kWarps * kWarpSize;
-inline constexpr int kBlocksPerMultiprocessor = 2;
-/// The most rows that one warp holds. A row is one head of one query.
-inline constexpr int kWarpRows = 2 * mma::kColumns;
-static_assert(kDecodeTileKeys == mma::kRows);
+inline constexpr int kWarpRows = kDecodeWarpRows;
+static_assert(kWarpRows == 2 * mma::kColumns && kDecodeTileKeys == mma::kRows);
 
 /// What a warp has gathered for its rows, as in a Mixture.
 template <int HeadSize>
