@@ -1,23 +1,17 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 
-# MLIR identifies some types by names that each compiler spells differently, so
-# its users need the compiler that built it.
-if(NOT DEFINED CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
-  find_program(SPARSE_ATTN_CLANG clang++-22)
-  if(SPARSE_ATTN_CLANG)
-    set(CMAKE_CXX_COMPILER ${SPARSE_ATTN_CLANG})
-  endif()
-endif()
 set(CMAKE_BUILD_TYPE Release CACHE STRING "The type of build")
 
 project(SparseAttn VERSION 0.1.0 LANGUAGES C CXX)
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 
-include(CheckLanguage)
-check_language(CUDA)
+# An nvcc that does not work is an error, and never a build without CUDA.
+find_program(SPARSE_ATTN_NVCC nvcc)
+if(SPARSE_ATTN_NVCC OR CMAKE_CUDA_COMPILER OR DEFINED ENV{CUDACXX})
+  set(has_nvcc ON)
+endif()
 include(CMakeDependentOption)
-cmake_dependent_option(SPARSE_ATTN_CUDA "Build the CUDA back end" ON
-                       CMAKE_CUDA_COMPILER OFF)
+cmake_dependent_option(SPARSE_ATTN_CUDA "Build the CUDA back end" ON has_nvcc OFF)
 option(SPARSE_ATTN_PORTABLE "Also compile for GPUs other than Hopper" ON)
 option(SPARSE_ATTN_COMPILER "Build the dialect and the tools; needs MLIR 22" ON)
 cmake_dependent_option(SPARSE_ATTN_PYTHON "Build the Python package" OFF

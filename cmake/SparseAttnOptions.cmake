@@ -1,20 +1,19 @@
 # Languages and flags for the whole project.
 
-set(CMAKE_CXX_STANDARD 20)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "SparseAttn needs GCC 16, but ${CMAKE_CXX_COMPILER} is "
+                      "${CMAKE_CXX_COMPILER_VERSION}")
+endif()
+
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-set(CMAKE_CXX_VISIBILITY_PRESET hidden)
-set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-unused-parameter>")
-
-if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
-  add_link_options("$<$<LINK_LANGUAGE:CXX>:-fuse-ld=lld>")
-endif()
 
 if(SPARSE_ATTN_CUDA)
   # WGMMA needs the "a" target, which runs on compute capability 9.0 alone. All
@@ -25,11 +24,9 @@ if(SPARSE_ATTN_CUDA)
   endif()
   add_compile_options(
     "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--compress-mode=size>")
+  # The newest that CUDA 13.0 takes.
   set(CMAKE_CUDA_STANDARD 20)
-  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
   enable_language(CUDA)
-  # CMake knows this flag only from 3.25.2, and Debian 12 has 3.25.1.
-  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
   find_package(CUDAToolkit 13.0 REQUIRED)
 else()
   message(STATUS "Building without CUDA: SparseAttn will run on the CPU only")

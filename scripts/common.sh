@@ -30,17 +30,22 @@ install_python_packages() {
   "$python" -m pip install --quiet --disable-pip-version-check "$@"
 }
 
-# With a GPU and no toolkit, or with an old toolkit, NVIDIA's wheels bring nvcc.
+has_working_nvcc() {
+  [[ $(nvcc --version) =~ release\ 1[3-9] ]] && nvcc -x cu -E /dev/null
+} &>/dev/null
+
+# With a GPU and no toolkit, or with one too old for this project or for GCC 16,
+# NVIDIA's wheels bring nvcc.
 provide_cuda() {
   local toolkit=$PWD/build/cuda/nvidia/cu13
   PATH=$PATH:/usr/local/cuda/bin
-  if [[ -v CUDACXX || $(nvcc --version 2>&1) =~ release\ 1[3-9] ]] ||
+  if [[ -v CUDACXX ]] || has_working_nvcc ||
     ! { command -v nvcc || nvidia-smi -L; } &>/dev/null; then
     return
   fi
   if [[ ! -e $toolkit/lib64 ]]; then
     install_python_packages --target build/cuda \
-      nvidia-{cuda-{cccl,crt,nvcc,runtime},nvvm}'==13.0.*'
+      nvidia-{cuda-{cccl,crt,nvcc,runtime},nvvm}'==13.*'
     ln -sf libcudart.so.13 "$toolkit/lib/libcudart.so"
     ln -s lib "$toolkit/lib64"
   fi
@@ -49,7 +54,7 @@ provide_cuda() {
 
 # Takes further options for CMake, where a later -B names another folder.
 configure() {
-  install_system_packages clang-22 cmake g++ git libdlpack-dev libeigen3-dev \
+  install_system_packages g++ git libdlpack-dev libeigen3-dev \
     libgmock-dev libgtest-dev libmlir-22-dev lld-22 llvm-22-dev llvm-22-tools \
     mlir-22-tools ninja-build nlohmann-json3-dev python3-dev python3-venv \
     zlib1g-dev

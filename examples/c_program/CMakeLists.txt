@@ -1,5 +1,6 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(QuestServer C)
+set(CMAKE_C_STANDARD 23)
 
 find_package(SparseAttn REQUIRED COMPONENTS Runtime)
 sparse_attn_add_program(quest_decode ../quest_decode.mlir)

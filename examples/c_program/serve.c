@@ -45,10 +45,10 @@ static void check(SparseAttnStatus status) {
 #endif
 
 static void *allocate(size_t bytes) {
-  void *memory = NULL;
+  void *memory = nullptr;
   RETURN_ON_GPU(cudaMalloc(&memory, bytes), memory)
   memory = malloc(bytes);
-  require(memory != NULL, "out of memory");
+  require(memory != nullptr, "out of memory");
   return memory;
 }
 
@@ -67,7 +67,7 @@ static size_t sizeOf(const DLTensor *tensor) {
 /// Fills it from `contents`, unless that is null.
 static DLTensor makeTensor(DLDataType type, int rank, int64_t *shape,
                            const void *contents) {
-  DLTensor tensor = {NULL, device, rank, type, shape, NULL, 0};
+  DLTensor tensor = {nullptr, device, rank, type, shape, nullptr, 0};
   tensor.data = allocate(sizeOf(&tensor));
   if (contents)
     copy(tensor.data, contents, sizeOf(&tensor));
@@ -86,8 +86,8 @@ static DLTensor arguments[sparse_attn_quest_decode_num_args], out;
 static cudaError_t replay(void) {
   static cudaGraphExec_t step;
   if (!step) {
-    cudaStream_t stream = NULL;
-    cudaGraph_t graph = NULL;
+    cudaStream_t stream = nullptr;
+    cudaGraph_t graph = nullptr;
     cudaStreamCreate(&stream);
     context.stream = stream;
     cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
@@ -123,12 +123,12 @@ int main(void) {
 #define ARGUMENT(name) arguments[sparse_attn_quest_decode_arg_##name]
   ARGUMENT(q) = makeTensor(kBF16, 3, queryShape, row);
   ARGUMENT(k) = makeTensor(kBF16, 3, tokenShape, row);
-  ARGUMENT(v) = makeTensor(kBF16, 3, tokenShape, NULL);
-  ARGUMENT(k_cache) = makeTensor(kBF16, 4, cacheShape, NULL);
-  ARGUMENT(v_cache) = makeTensor(kBF16, 4, cacheShape, NULL);
-  ARGUMENT(page_summaries) = makeTensor(kBF16, 4, summaryShape, NULL);
+  ARGUMENT(v) = makeTensor(kBF16, 3, tokenShape, nullptr);
+  ARGUMENT(k_cache) = makeTensor(kBF16, 4, cacheShape, nullptr);
+  ARGUMENT(v_cache) = makeTensor(kBF16, 4, cacheShape, nullptr);
+  ARGUMENT(page_summaries) = makeTensor(kBF16, 4, summaryShape, nullptr);
   ARGUMENT(block_tables) = makeTensor(kI32, 2, tableShape, table);
-  ARGUMENT(seq_lens) = makeTensor(kI32, 1, &one, NULL);
+  ARGUMENT(seq_lens) = makeTensor(kI32, 1, &one, nullptr);
   ARGUMENT(cu_seqlens_q) = makeTensor(kI32, 1, &two, offsets);
 
   // The query also describes the result.
@@ -139,7 +139,7 @@ int main(void) {
   context.workspace = allocate(context.workspace_bytes);
   out.data = allocate(sizeOf(&out));
 
-  const char *how = NULL;
+  const char *how = nullptr;
   for (int32_t length = 1; length <= Steps; ++length) {
     for (int i = 0; i < HeadSize; ++i)
       row[i] = (uint16_t)((Float){.value = (float)length}.bits >> 16);

@@ -2,6 +2,17 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(Threads REQUIRED)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
+# Only the runtime hides its symbols. Elsewhere a hidden copy of a trait's ID
+# would look for a shared MLIR's by name, which GCC and Clang spell differently.
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+# GCC knows neither nvcc's pragmas nor that Eigen's arrays are never empty. It
+# would also fuse products across statements, differently in each inlined copy.
+add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:\
+-Wno-unknown-pragmas;-Wno-maybe-uninitialized;-ffp-contract=on>")
+
 add_library(SparseAttnHeaders INTERFACE)
 target_include_directories(SparseAttnHeaders INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
@@ -23,7 +34,7 @@ add_library(SparseAttnRules STATIC
   Verdict.cpp)
 target_include_directories(SparseAttnRules PRIVATE .)
 target_link_libraries(SparseAttnRules PUBLIC SparseAttnHeaders)
-target_compile_features(SparseAttnRules PUBLIC cxx_std_20)
+target_compile_features(SparseAttnRules PUBLIC cxx_std_23)
 
 set(cpu_kernels
   CPU/Attention.cpp

@@ -81,7 +81,7 @@ char *Call::locate(const char *name, const DLTensor &tensor) {
     refuse(name, "have sizes from 0 to 2^31 - 1",
            "has shape " + describe(shape));
   if (!tensor.data && !context.workspace_needed &&
-      !std::ranges::count(shape, 0))
+      !std::ranges::contains(shape, 0))
     refuse(name, "have data", "its pointer is null");
   return tensor.data ? static_cast<char *>(tensor.data) + tensor.byte_offset
                      : nullptr;
@@ -104,7 +104,7 @@ char *Call::address(const char *name, const DLTensor &tensor, Access access,
                     bool alignedRows) {
   char *data = locate(name, tensor);
   std::span<const int64_t> shape(tensor.shape, tensor.ndim);
-  if (verdict.failed() || std::ranges::count(shape, 0))
+  if (verdict.failed() || std::ranges::contains(shape, 0))
     return data;
 
   bool onGpu = context.device.device_type == kDLCUDA;

@@ -74,7 +74,7 @@ static void checkDeclared(Verdict &verdict, const char *name,
     verdict.fail(SparseAttnInvalidArgument,
                  "'%s' must have shape %s, but has shape %s", name,
                  describe(expected).c_str(), describe(found).c_str());
-  if (verdict.failed() || std::ranges::count(found, 0))
+  if (verdict.failed() || std::ranges::contains(found, 0))
     return;
 
   DLTensor layout = given;

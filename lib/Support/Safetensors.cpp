@@ -47,7 +47,7 @@ std::optional<std::string> safetensors::toDtype(DLDataType type) {
 
 std::optional<size_t> safetensors::byteSize(DLDataType type,
                                             std::span<const int64_t> shape) {
-  if (std::ranges::count(shape, 0))
+  if (std::ranges::contains(shape, 0))
     return 0;
   int64_t bytes = type.bits / 8;
   for (int64_t size : shape)

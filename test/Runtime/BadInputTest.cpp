@@ -122,8 +122,9 @@ TEST_P(BadInputTest, MaskTooSmallForARequest) {
   Tensor mask(kU8, {3, 1, 2, 4});
   mask.fill(1);
   Prefill call(device(), batch, mask);
-  if (onGpu())
+  if (onGpu()) {
     EXPECT_TRUE(isAllNaN(call.run().out.slice(0, 130, 100)));
+  }
   call.runner.context.validate = true;
   EXPECT_EQ(call.tryToRun(), SparseAttnBadData);
   EXPECT_THAT(sparseAttnLastError(),

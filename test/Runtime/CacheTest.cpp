@@ -364,7 +364,7 @@ TEST_P(CacheTest, CompactsASharedPrefixOntoFreshPages) {
   Compact call(device(), {{{12, 40}, {0, 40}}}, random);
   std::vector<double> used = call.batch.tables.values();
   int fresh = 0;
-  while (std::ranges::count(used, fresh))
+  while (std::ranges::contains(used, fresh))
     ++fresh;
   call.batch.tables.set({1, 0}, call.batch.tables.get({0, 0}));
   call.summaries = referenceSummaries(call.batch);

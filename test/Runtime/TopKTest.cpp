@@ -290,8 +290,9 @@ TEST_P(TopKTest, BadTablesAreNamedOrPoisoned) {
       EXPECT_EQ(call.tryToRun(), SparseAttnBadData);
       EXPECT_THAT(sparseAttnLastError(), HasSubstr(message));
       call.runner.context.validate = false;
-      if (onGpu())
+      if (onGpu()) {
         EXPECT_EQ(call.run(), std::vector<double>({0, 1, -1, -1}));
+      }
     });
   }
 }
@@ -307,16 +308,18 @@ TEST_P(TopKTest, RepeatedCallsAgreeBesideOtherWork) {
   other.run();
 #ifdef SPARSE_ATTN_WITH_CUDA
   cudaStream_t stream = nullptr;
-  if (onGpu())
+  if (onGpu()) {
     ASSERT_EQ(cudaStreamCreate(&stream), cudaSuccess);
+  }
   other.runner.context.stream = stream;
   call.runner.context.stream = cudaStreamPerThread;
 #endif
   forEachVariant(call.args.rows, [&] {
     EXPECT_TRUE(call.run() == expected);
     for (int repeat = 1; repeat <= (onGpu() ? 10000 : 1000); ++repeat) {
-      if (onGpu() && repeat % 10 == 0)
+      if (onGpu() && repeat % 10 == 0) {
         EXPECT_OK(other.op()(&other.runner.context));
+      }
       EXPECT_OK(call.op()(&call.runner.context));
       if (repeat % 100 != 0)
         continue;
