@@ -51,7 +51,8 @@ LogicalResult QuestScoresOp::verify() { return verifyRuntimeOp(*this); }
 RuntimeCall MergeStatesOp::getRuntimeCall() {
   SparseAttnMergeStatesArgs args = sparseAttnMergeStatesDefaults();
   RuntimeCall call("sparseAttnMergeStates", args);
-  for (auto [i, out, lse] : llvm::enumerate(getPartialOut(), getPartialLse())) {
+  for (const auto &[i, out, lse] :
+       llvm::enumerate(getPartialOut(), getPartialLse())) {
     call.pass(args, args.partial_out[i], out);
     call.pass(args, args.partial_lse[i], lse);
   }
