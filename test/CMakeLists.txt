@@ -43,9 +43,11 @@ sparse_attn_add_unit_tests(runtime-tests
   Runtime/TopPTest.cpp
   Runtime/VectorTest.cpp)
 target_link_libraries(runtime-tests PRIVATE nlohmann_json::nlohmann_json)
+target_precompile_headers(runtime-tests PRIVATE <gmock/gmock.h> <random>)
 
 if(SPARSE_ATTN_CUDA)
   add_executable(gather-ceiling ${PROJECT_SOURCE_DIR}/benchmarks/GatherCeiling.cu)
+  set_target_properties(gather-ceiling PROPERTIES CUDA_ARCHITECTURES 90a-real)
 endif()
 
 if(SPARSE_ATTN_COMPILER)
