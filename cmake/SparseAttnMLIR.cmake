@@ -19,7 +19,7 @@ find_library(ZSTD_LIBRARY NAMES zstd libzstd.so.1 REQUIRED)
 add_library(SparseAttnMLIRArchives INTERFACE)
 target_link_libraries(SparseAttnMLIRArchives INTERFACE
   "$<LINK_GROUP:RESCAN,${archives}>" ZLIB::ZLIB ${ZSTD_LIBRARY})
-# LLVM's linker searches them many times faster.
+# LLVM's linker searches them faster.
 target_link_options(SparseAttnMLIRArchives INTERFACE
   -B${LLVM_TOOLS_BINARY_DIR} -fuse-ld=lld LINKER:--gc-sections LINKER:--exclude-libs,ALL)
 
