@@ -54,6 +54,13 @@ cdef int check(SparseAttnStatus status) except -1:
     raise (RuntimeError if status == SparseAttnDeviceError else ValueError)(message)
 
 
+cdef size_t query_workspace(DLDevice device, Op op, const void *args) except? -1:
+    cdef SparseAttnContext context = sparseAttnContextDefaults(device)
+    context.workspace_needed = &context.workspace_bytes
+    check(op(&context, args))
+    return context.workspace_bytes
+
+
 @cython.final
 cdef class Call:
     """Describes tensors that its caller keeps alive, and runs on the device of the first."""
@@ -95,12 +102,12 @@ cdef class Call:
         return tensor
 
     cdef int run(self, Op op, const void *args, bint validate) except -1:
+        return self.launch(op, args, validate, query_workspace(self.device, op, args))
+
+    cdef int launch(self, Op op, const void *args, bint validate, size_t workspace_bytes) except -1:
         cdef SparseAttnContext context = sparseAttnContextDefaults(self.device)
         cdef SparseAttnStatus status
-        context.validate = validate
-        context.workspace_needed = &context.workspace_bytes
-        check(op(&context, args))
-        context.workspace_needed = NULL
+        context.validate, context.workspace_bytes = validate, workspace_bytes
 
         # PyTorch's allocator orders its reuse on the stream, and in a graph. Its raw
         # form is cheaper than a tensor, but serves only the current device.

@@ -1,5 +1,14 @@
 # Compiled programs.
 
+cdef dict DTYPES = {
+    "bf16": torch.bfloat16,
+    "e4m3": torch.float8_e4m3fn,
+    **{f"f{bits}": getattr(torch, f"float{bits}") for bits in (16, 32, 64)},
+    **{f"i{bits}": getattr(torch, f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": getattr(torch, f"uint{bits}") for bits in (8, 16, 32, 64)},
+}
+
+
 cdef struct EntryArgs:
     SparseAttnEntry entry
     const DLTensor *arguments
@@ -25,6 +34,7 @@ cdef class JitProgram:
     """A parameter is its name, its element type or "int", and whether it is written."""
 
     cdef optional[Program] program
+    cdef list dtypes
     cdef readonly str name
     cdef readonly list arguments, results
 
@@ -39,6 +49,7 @@ cdef class JitProgram:
         self.name = self.program.value().name.decode("utf8", "replace")
         self.arguments = describe_parameters(self.program.value().arguments)
         self.results = describe_parameters(self.program.value().results)
+        self.dtypes = [DTYPES[dtype] for _, dtype, _ in self.results]
 
     cdef vector[DLTensor] borrow(self, Call call, list parameters, tensors) except *:
         cdef vector[DLTensor] borrowed
@@ -52,27 +63,26 @@ cdef class JitProgram:
                 borrowed.push_back(dereference(call.borrow(name, tensor)))
         return borrowed
 
-    cdef list query_shapes(self, DLDevice device, const vector[DLTensor] &arguments):
+    cdef list allocate(
+            self, DLDevice device, const vector[DLTensor] &arguments, like, size_t *workspace_bytes):
+        """One query sizes both the results and the workspace."""
         cdef unique_ptr[ResultTensors] results
         results.reset(new ResultTensors(self.program.value()))
-        cdef SparseAttnContext query = sparseAttnContextDefaults(device)
-        query.workspace_needed = &query.workspace_bytes
-        check(self.program.value().entry(&query, arguments.data(), results.get().data()))
-        return [results.get().shape(i) for i in range(len(self.results))]
+        cdef EntryArgs args = EntryArgs(
+            self.program.value().entry, arguments.data(), results.get().data())
+        workspace_bytes[0] = query_workspace(device, call_entry, &args)
+        return [torch.empty(results.get().shape(i), dtype=self.dtypes[i], device=like.device)
+                for i in range(len(self.results))]
 
-    def result_shapes(self, arguments):
-        cdef Call call = Call.__new__(Call)
-        cdef vector[DLTensor] borrowed = self.borrow(call, self.arguments, arguments)
-        return self.query_shapes(call.device, borrowed)
-
-    def result_shapes_for(self, vector[vector[int64_t]] shapes):
-        """For arguments that have these shapes, the declared types, and no data.
+    def allocate_for(self, vector[vector[int64_t]] shapes, like):
+        """The results for arguments of these shapes, on the device of `like`.
 
         The shape of an integer holds its value.
         """
         cdef Call call = Call.__new__(Call)
         cdef vector[DLTensor] arguments = vector[DLTensor](self.program.value().arguments.size())
         cdef DLDevice cpu = DLDevice(kDLCPU, 0)
+        cdef size_t workspace_bytes = 0
         if shapes.size() != arguments.size():
             raise TypeError(f"{self.name} takes {arguments.size()} tensors, but got {shapes.size()}")
         for i in range(arguments.size()):
@@ -84,11 +94,19 @@ cdef class JitProgram:
             arguments[i].dtype = self.program.value().arguments[i].type
             arguments[i].ndim = shapes[i].size()
             arguments[i].shape = shapes[i].data()
-        return self.query_shapes(cpu, arguments)
+        return self.allocate(cpu, arguments, like, &workspace_bytes)
 
     def run(self, outputs, arguments, validate):
+        """Gives the outputs, which it allocates if they are None."""
         cdef Call call = Call.__new__(Call)
         cdef vector[DLTensor] borrowed = self.borrow(call, self.arguments, arguments)
+        cdef size_t workspace_bytes = 0
+        cdef bint allocates = outputs is None
+        if allocates:
+            outputs = self.allocate(call.device, borrowed, call.first, &workspace_bytes)
         cdef vector[DLTensor] results = self.borrow(call, self.results, outputs)
         cdef EntryArgs args = EntryArgs(self.program.value().entry, borrowed.data(), results.data())
-        call.run(call_entry, &args, validate)
+        if not allocates:
+            workspace_bytes = query_workspace(call.device, call_entry, &args)
+        call.launch(call_entry, &args, validate, workspace_bytes)
+        return outputs

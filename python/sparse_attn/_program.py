@@ -12,15 +12,7 @@ import torch
 from torch import Tensor
 
 from sparse_attn import _binding
-from sparse_attn._dispatch import as_list, copy_into, register
-
-_DTYPES = {
-    "bf16": torch.bfloat16,
-    "e4m3": torch.float8_e4m3fn,
-    **{f"f{bits}": getattr(torch, f"float{bits}") for bits in (16, 32, 64)},
-    **{f"i{bits}": getattr(torch, f"int{bits}") for bits in (8, 16, 32, 64)},
-    **{f"u{bits}": getattr(torch, f"uint{bits}") for bits in (8, 16, 32, 64)},
-}
+from sparse_attn._dispatch import Values, as_list, copy_into, register
 
 _READ, _WRITTEN, _INTEGER = range(3)
 
@@ -42,12 +34,11 @@ class Program:
 
     def __init__(self, compiled: _binding.JitProgram, digest: str) -> None:
         self._compiled, self._digest = compiled, digest
-        self._dtypes = [_DTYPES[dtype] for _, dtype, _ in compiled.results]
         self._kinds = [
             _INTEGER if dtype == "int" else _WRITTEN if written else _READ
             for _, dtype, written in compiled.arguments
         ]
-        self._registered = _register_program(len(self._dtypes), _WRITTEN in self._kinds)
+        self._registered = _register_program(len(compiled.results), _WRITTEN in self._kinds)
         self.name = compiled.name
         self.argument_names = tuple(name for name, _, _ in compiled.arguments)
         self.result_names = tuple(name for name, _, _ in compiled.results)
@@ -57,24 +48,11 @@ class Program:
         return f"<Program {self.name}({arguments}) -> ({results})>"
 
     def __call__(self, /, *given: Tensor | int, **named: Any) -> Any:
-        names = self.argument_names[len(given) :]
-        missing = [name for name in names if name not in named]
-        unknown = [name for name in named if name not in (*names, "out", "validate")]
-        if missing or unknown or len(given) > len(self.argument_names):
-            raise TypeError(
-                f"{self.name} takes ({', '.join(self.argument_names)}), but got "
-                f"{len(given)} by position and ({', '.join(named)}) by name"
-            )
-        arguments = (*given, *[named[name] for name in names])
-        validate = "validate" not in names and bool(named.get("validate"))
-        out = None if "out" in names else named.get("out")
-        outputs = [out] if isinstance(out, Tensor) else out
-        if outputs is not None and len(outputs) != len(self._dtypes):
-            raise ValueError(f"'out' must have {len(self._dtypes)} tensors, but has {len(outputs)}")
-
+        arguments, outputs, validate = given, None, False
+        if named or len(given) != len(self.argument_names):
+            arguments, outputs, validate = self._bind(given, named)
         if not (torch.compiler.is_compiling() or _binding.is_watched(arguments)):
-            outputs = self._allocate(arguments) if outputs is None else outputs
-            self._compiled.run(outputs, arguments, validate)
+            outputs = self._compiled.run(outputs, arguments, validate)
         else:
             lists = [
                 [x for i, x in enumerate(arguments) if self._kinds[i] == kind]
@@ -84,18 +62,26 @@ class Program:
             outputs = results if outputs is None else list(map(copy_into, outputs, results))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def _allocate(self, arguments: Sequence[Tensor | int], fake: bool = False) -> list[Tensor]:
-        if fake:
-            shapes = self._compiled.result_shapes_for(
-                [[int(n) for n in (x.shape if isinstance(x, Tensor) else [x])] for x in arguments]
+    def _bind(
+        self, given: Values, named: dict[str, Any]
+    ) -> tuple[Values, Sequence[Tensor] | None, bool]:
+        """The arguments in order, `out` and `validate`."""
+        names = self.argument_names[len(given) :]
+        missing = [name for name in names if name not in named]
+        unknown = [name for name in named if name not in (*names, "out", "validate")]
+        if missing or unknown or len(given) > len(self.argument_names):
+            raise TypeError(
+                f"{self.name} takes ({', '.join(self.argument_names)}), but got "
+                f"{len(given)} by position and ({', '.join(named)}) by name"
             )
-        else:
-            shapes = self._compiled.result_shapes(arguments)
-        device = next(x.device for x in arguments if isinstance(x, Tensor))
-        return [
-            torch.empty(shape, dtype=dtype, device=device)
-            for shape, dtype in zip(shapes, self._dtypes, strict=True)
-        ]
+        out = None if "out" in names else named.get("out")
+        outputs = [out] if isinstance(out, Tensor) else out
+        if outputs is not None and len(outputs) != len(self.result_names):
+            raise ValueError(
+                f"'out' must have {len(self.result_names)} tensors, but has {len(outputs)}"
+            )
+        validate = "validate" not in names and bool(named.get("validate"))
+        return (*given, *[named[name] for name in names]), outputs, validate
 
 
 @functools.cache
@@ -108,14 +94,15 @@ def _register_program(results: int, writes: bool) -> Callable[..., Any]:
 
     def run(digest: str, validate: bool, *lists: list[Any]) -> list[Tensor]:
         program, arguments = find(digest, lists)
-        outputs = program._allocate(arguments)
-        program._compiled.run(outputs, arguments, validate)
-        return outputs
+        return list(program._compiled.run(None, arguments, validate))
 
     def fake(digest: str, validate: bool, *lists: list[Any]) -> list[Tensor]:
         # Compiled code sizes the results, so a graph is specialised on the arguments' shapes.
         program, arguments = find(digest, lists)
-        return program._allocate(arguments, fake=True)
+        return program._compiled.allocate_for(
+            [[int(n) for n in (x.shape if isinstance(x, Tensor) else [x])] for x in arguments],
+            next(x for x in arguments if isinstance(x, Tensor)),
+        )
 
     name, alias = ("update", "(a!)") if writes else ("run", "")
     arguments = f"str digest, bool validate, Tensor[] read, Tensor{alias}[] written, int[] integers"
