@@ -28,6 +28,7 @@ inline llvm::StringMap<void *> getRuntimeFunctions() {
       NAMED(sparseAttnIndexerScores),    NAMED(sparseAttnIndexerTopK),
       NAMED(sparseAttnSparseMla),        NAMED(sparseAttnVerticalSlashScores),
       NAMED(sparseAttnTokenScores),      NAMED(sparseAttnSelectTokens),
+      NAMED(sparseAttnCheckOverlaps),
   };
 #undef NAMED
 }

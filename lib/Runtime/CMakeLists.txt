@@ -59,6 +59,7 @@ add_library(SparseAttnRuntimeStatic STATIC
   DecodeOps.cpp
   Entry.cpp
   Faults.cpp
+  Footprint.cpp
   IndexerOps.cpp
   ListOps.cpp
   MlaOps.cpp

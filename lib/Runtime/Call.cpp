@@ -87,19 +87,6 @@ char *Call::locate(const char *name, const DLTensor &tensor) {
                      : nullptr;
 }
 
-static Footprint footprintOf(const char *name, const DLTensor &tensor,
-                             const char *data, Call::Access access) {
-  uintptr_t bytes = tensor.dtype.bits / 8, held = bytes;
-  auto first = reinterpret_cast<uintptr_t>(data), last = first + bytes - 1;
-  for (int i = 0; i < tensor.ndim; ++i) {
-    int64_t stride = strideOf(tensor, i);
-    (stride < 0 ? first : last) += bytes * stride * (tensor.shape[i] - 1);
-    held *= tensor.shape[i];
-  }
-  return {name, first, last, held != last - first + 1,
-          access == Call::Access::Write};
-}
-
 char *Call::address(const char *name, const DLTensor &tensor, Access access,
                     bool alignedRows) {
   char *data = locate(name, tensor);
@@ -131,19 +118,13 @@ char *Call::address(const char *name, const DLTensor &tensor, Access access,
   }
   // A query's tensors need not have been placed.
   if (!context.workspace_needed)
-    checkOverlap(footprintOf(name, tensor, data, access));
+    checkOverlap(Footprint::of(name, tensor, access == Access::Write));
   return data;
 }
 
 void Call::checkOverlap(const Footprint &added) {
-  for (const Footprint &known : std::span(footprints.data(), numFootprints)) {
-    if (!(added.isWritten || known.isWritten) || !added.overlaps(known))
-      continue;
-    refuse((added.isWritten ? added : known).name,
-           "not overlap '" +
-               std::string((added.isWritten ? known : added).name) + "'",
-           "does");
-  }
+  for (const Footprint &known : std::span(footprints.data(), numFootprints))
+    checkApart(verdict, added, known);
   if (numFootprints < footprints.size())
     footprints[numFootprints++] = added;
 }

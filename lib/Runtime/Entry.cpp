@@ -5,6 +5,7 @@
 
 #include <cinttypes>
 #include <cstring>
+#include <vector>
 
 using namespace sparse_attn;
 
@@ -126,6 +127,22 @@ SparseAttnStatus sparseAttnBindTensor(const SparseAttnContext *context,
     sizes[given->ndim + i] = strideOf(*given, i);
   }
   return SparseAttnSuccess;
+}
+
+SparseAttnStatus sparseAttnCheckOverlaps(const SparseAttnContext *context,
+                                         const SparseAttnBoundTensor *tensors,
+                                         size_t count) {
+  // A query's tensors need not have been placed.
+  if (context->workspace_needed)
+    return SparseAttnSuccess;
+  std::vector<Footprint> footprints;
+  footprints.reserve(count);
+  for (auto [name, tensor, isWritten] : std::span(tensors, count))
+    if (!std::ranges::contains(std::span(tensor->shape, tensor->ndim), 0))
+      footprints.push_back(Footprint::of(name, *tensor, isWritten));
+  Verdict verdict;
+  checkApart(verdict, footprints);
+  return report("", verdict);
 }
 
 SparseAttnStatus sparseAttnAssert(bool holds, const char *message) {

@@ -3,11 +3,17 @@
 #ifndef SPARSEATTN_LIB_RUNTIME_FOOTPRINT_H
 #define SPARSEATTN_LIB_RUNTIME_FOOTPRINT_H
 
+#include "SparseAttn/Runtime/Checks.h"
+
 #include <cstdint>
+#include <span>
 
 namespace sparse_attn {
 
 struct Footprint {
+  /// `tensor` must not be empty.
+  static Footprint of(const char *name, const DLTensor &tensor, bool isWritten);
+
   /// Whether the two surely share a byte. Views with gaps may interleave, as
   /// keys and values do in one cache.
   bool overlaps(const Footprint &other) const {
@@ -24,6 +30,10 @@ struct Footprint {
   uintptr_t first, last;
   bool hasGaps, isWritten;
 };
+
+/// Refuses a tensor that is written and overlaps another.
+void checkApart(Verdict &verdict, const Footprint &one, const Footprint &other);
+void checkApart(Verdict &verdict, std::span<const Footprint> footprints);
 
 } // namespace sparse_attn
 

@@ -2,6 +2,7 @@
 
 #include "Entry.h"
 #include "Buffers.h"
+#include "SparseAttn/Runtime/Entry.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "llvm/ADT/StringSet.h"
 
@@ -119,12 +120,22 @@ static void emitProgram(RuntimeEmitter emit, ValueRange given,
             ? emit.null()
             : emit.constantSizes(type.getStridesAndOffset().first));
   };
+  using Bound = SparseAttnBoundTensor;
+  Value bound = emit.allocate(parameters.size() * sizeof(Bound));
+  int64_t numBound = 0;
   // Integers have no `declared`.
   auto bind = [&](const Parameter &parameter, Value declared) {
     Value name = emit.constantString(parameter.name),
           slot = emit.at(table, parameter.offset);
     Value tensor = emit.at(given[1 + parameter.isResult],
                            parameter.index * sizeof(DLTensor));
+    if (declared) {
+      size_t offset = numBound++ * sizeof(Bound);
+      emit.store(name, bound, offset + offsetof(Bound, name));
+      emit.store(tensor, bound, offset + offsetof(Bound, tensor));
+      emit.store(emit.integer(parameter.isWritten, 8), bound,
+                 offset + offsetof(Bound, is_written));
+    }
     emit.returnOnFailure(
         declared
             ? emit.callRuntime("sparseAttnBindTensor",
@@ -155,6 +166,8 @@ static void emitProgram(RuntimeEmitter emit, ValueRange given,
          declare(type, emit.storeSizes(sizes.take_front(type.getRank()))));
     sizes = sizes.drop_front(type.getRank());
   }
+  emit.returnOnFailure(emit.callRuntime(
+      "sparseAttnCheckOverlaps", {context, bound, emit.integer(numBound)}));
   SmallVector<Value> operands = given;
   operands.push_back(table);
   func::ReturnOp::create(

@@ -1,3 +1,4 @@
+import random
 import subprocess
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 import torch
 
 import sparse_attn
+from benchmarks.compiler import model
 from sparse_attn import Policy
 
 ROOT = Path(__file__).parents[2]
@@ -89,3 +91,52 @@ def test_llvm_stays_hidden():
     command = ["nm", "--dynamic", "--defined-only", "--format=just-symbols"]
     symbols = subprocess.check_output([*command, sparse_attn._binding.__file__], text=True)
     assert symbols.split() == ["PyInit__binding"]
+
+
+TWO_LAYERS = """
+!tokens = tensor<?x4x64xbf16>
+!cache = tensor<?x?x?x64xbf16>
+!tables = tensor<?x?xi32>
+!lens = tensor<?xi32>
+func.func @f(%q0: !tokens, %q1: !tokens, %k: !cache, %v: !cache, %tables: !tables, %lens: !lens,
+             %cu: !lens) -> (!tokens, !tokens) {
+  %0 = sparse_attn.paged_prefill qkv(%q0, %k, %v : !tokens, !cache, !cache)
+      batch(%tables, %lens, %cu : !tables, !lens, !lens) -> !tokens
+  %1 = sparse_attn.paged_prefill qkv(%q1, %k, %v : !tokens, !cache, !cache)
+      batch(%tables, %lens, %cu : !tables, !lens, !lens) -> !tokens
+  return %0, %1 : !tokens, !tokens
+}
+"""
+
+
+def test_outputs_that_overlap_any_tensor_are_refused(batch):
+    program, (q, *rest) = sparse_attn.compile(TWO_LAYERS), batch.values()
+    generator, tokens, refusals = random.Random(0), len(q), 0
+    for _ in range(60):
+        pool = torch.cat([q] * 8)
+        before = pool.clone()
+        starts = [
+            generator.randrange(1, 7) * tokens + generator.choice([-1, 0, 0, 1]) for _ in range(4)
+        ]
+        q0, q1, *out = (pool[start : start + tokens] for start in starts)
+        if any(abs(starts[i] - starts[j]) < tokens for i in (2, 3) for j in range(i)):
+            refusals += 1
+            with pytest.raises(ValueError, match=r"'result\d' must not overlap '(arg|result)[01]'"):
+                program(q0, q1, *rest, out=out)
+            assert torch.equal(pool, before)
+        else:
+            expected = [sparse_attn.paged_prefill(x, *rest) for x in (q0, q1)]
+            assert all(map(torch.equal, program(q0, q1, *rest, out=out), expected))
+    assert 0 < refusals < 60
+
+
+def test_layers_must_not_share_a_cache_that_they_update(device):
+    program = sparse_attn.compile(model(2))
+    q, new = torch.ones(1, 32, 128).bfloat16(), torch.ones(1, 8, 128).bfloat16()
+    lengths = [torch.tensor(x, dtype=torch.int32) for x in ([[0]], [1], [0, 1])]
+    caches = [torch.zeros(1, 8, n, 128).bfloat16() for n in [16, 16, 2] * 2]
+    operands = [x.to(device) for x in (q, new, *lengths, *caches)]
+    with pytest.raises(ValueError, match=r"'arg(5|9)' must not overlap 'arg(5|9)'"):
+        program(*operands[:9], operands[5], operands[10])
+    assert not any(cache.any() for cache in operands[5:])
+    assert torch.equal(program(*operands), operands[0])

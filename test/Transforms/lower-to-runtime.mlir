@@ -23,6 +23,7 @@
 
 // CHECK-LABEL: func.func private @f.program
 // CHECK-COUNT-7: llvm.call @sparseAttnBindTensor
+// CHECK: llvm.call @sparseAttnCheckOverlaps
 // CHECK: call @f.body
 
 // CHECK-LABEL: func.func @sparse_attn_f(%arg0: !llvm.ptr, %arg1: !llvm.ptr, %arg2: !llvm.ptr) -> i32

@@ -41,6 +41,18 @@ SPARSE_ATTN_API SparseAttnStatus sparseAttnBindTensor(
     const SparseAttnContext *context, const char *name,
     const DLTensor *declared, DLTensor *given, bool isResult, void *descriptor);
 
+typedef struct SparseAttnBoundTensor {
+  const char *name;
+  const DLTensor *tensor;
+  bool is_written;
+} SparseAttnBoundTensor;
+
+/// Refuses a tensor that is written and overlaps another. Each op sees only
+/// its own.
+SPARSE_ATTN_API SparseAttnStatus
+sparseAttnCheckOverlaps(const SparseAttnContext *context,
+                        const SparseAttnBoundTensor *tensors, size_t count);
+
 /// Fails with `message` unless `holds`.
 SPARSE_ATTN_API SparseAttnStatus sparseAttnAssert(bool holds,
                                                   const char *message);
